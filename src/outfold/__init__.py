@@ -1,0 +1,19 @@
+"""From a text competition's files to a blended, checked submission."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from outfold.analysis.study import Study, load
+    from outfold.models.base import Model
+    from outfold.settings import Member
+
+__all__ = ["Member", "Model", "Study", "load"]
+_HOMES = {"Member": "settings", "Model": "models.base", "Study": "analysis.study", "load": "analysis.study"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that the command line starts without pandas.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'outfold' has no attribute '{name}'")
+    return getattr(import_module(f"outfold.{_HOMES[name]}"), name)

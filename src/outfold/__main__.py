@@ -1,0 +1,3 @@
+from outfold.cli import main
+
+main()

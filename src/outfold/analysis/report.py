@@ -1,0 +1,88 @@
+"""One self-contained HTML page for a submission."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from outfold import metrics
+from outfold.analysis import figures
+from outfold.analysis.study import Study
+from outfold.data.dataset import Rows
+from outfold.data.dream import question_types
+from outfold.ensemble.blend import Blend, rule_of
+from outfold.files import write
+
+_SAMPLED = 20_000  # Texts for the length figures.
+_MARK = re.compile(r"[^\w\s]")
+
+
+def write_report(blend: Blend) -> Path:
+    space, study = blend.space, Study(blend)
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("outfold.analysis", "."), autoescape=True)
+    environment.filters["number"] = _number
+    measures = {split: _measures(space.data.splits[split]) for split in ("train", "test")}
+    page = environment.get_template("report.html").render(
+        name=space.name,
+        profile=blend.selection.name,
+        sizes={split: len(rows) for split, rows in space.data.splits.items()},
+        folds=space.competition.folds.count if blend.cross_fitted else None,
+        left_out=blend.left_out,
+        targets={name: _target(blend, study, name) for name in blend.targets},
+        lengths=figures.length_figure({title: {split: its[title] for split, its in measures.items()} for title in measures["train"]}),
+    )
+    path = space.submission(blend.selection, ".html")
+    write(path, page.encode())
+    return path
+
+
+def _number(value: Any) -> Any:
+    if value is None or value != value:
+        return ""
+    return f"{value:.4f}" if isinstance(value, float) else value
+
+
+def _measures(rows: Rows) -> dict[str, np.ndarray]:
+    texts = [str(text) for text in rows.texts[:: 1 + len(rows) // _SAMPLED]]
+    split = [text.split() for text in texts]
+    return {
+        "Words": np.array([len(words) for words in split]),
+        "Distinct words": np.array([len(set(words)) for words in split]),
+        "Mean word length": np.array([sum(map(len, words)) / max(len(words), 1) for words in split]),
+        "Punctuation marks": np.array([len(_MARK.findall(text)) for text in texts]),
+    }
+
+
+def _target(blend: Blend, study: Study, name: str) -> dict[str, Any]:
+    summary, target = blend.summary(name), blend.targets[name]
+    published = blend.space.competition.published
+    slices = {"By fold": study.scores_by(pd.Series(blend.folds, blend.rows.ids), name)} if blend.cross_fitted else {}
+    if target.kind == "choice":
+        turns = pd.Series([len(text.turns) for text in blend.rows.texts], blend.rows.ids)
+        lengths = pd.cut(turns, [0, 2, 6, 12, np.inf], labels=["1 or 2", "3 to 6", "7 to 12", "13 or more"])
+        slices["By dialogue length, in turns"] = study.scores_by(lengths, name)
+        if (by_type := _by_question_type(blend, name)) is not None:
+            slices["By question type, on dev"] = by_type
+    return summary | {
+        "better": "higher" if metrics.METRICS[target.metric].sign > 0 else "lower",
+        "published": {source: scores[name] for source, scores in published.items() if name in scores},
+        "loss": study.without_each(name)["loss"],
+        "figure": figures.target_figure(target, blend.rows.labels[name], study.values(name), summary["threshold"]),
+        "slices": slices,
+        "correlations": study.correlations(name),
+        "worst": study.worst(name, 10),
+    }
+
+
+def _by_question_type(blend: Blend, name: str) -> pd.DataFrame | None:
+    dev, predictions, rule = blend.space.data.splits.get("dev"), blend.part("dev"), rule_of(blend.summary(name))
+    if dev is None or not all(predictions[member] for member in rule.members()):
+        return None
+    types = question_types(blend.space.folder)
+    types = types[types["id"].isin(dev.ids)]
+    right = rule.answers(name, blend.targets[name], predictions) == dev.labels[name]
+    by_type = types.assign(right=right[dev.ids.get_indexer(types["id"])]).groupby("type")["right"]
+    return by_type.agg(rows="size", blend="mean") if len(types) else None

@@ -1,0 +1,1 @@
+"""Pretrained encoders: finding them, running their layers on packed tokens, and caching the frozen ones."""

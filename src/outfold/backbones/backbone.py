@@ -1,0 +1,90 @@
+"""A checkpoint: its tokenizer, its limits and its layers."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from outfold.backbones.packing import Tokens
+from outfold.backbones.stack import Stack, WholeStack, stack_class
+from outfold.console import note
+from outfold.errors import InputError
+from outfold.training.device import hardware
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+_MOST_CHARACTERS = 32  # For each token kept. Tokenizing the rest of a huge text would be wasted.
+
+
+class Backbone:
+    def __init__(self, folder: Path, digest: str) -> None:
+        self.folder, self.digest = folder, digest
+        self.config = transformers.AutoConfig.from_pretrained(folder)
+        self.depth: int = self.config.num_hidden_layers
+        self.family = stack_class(self.config)
+        self.classes = {str(label).lower(): int(i) for i, label in self.config.id2label.items()}
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return transformers.AutoTokenizer.from_pretrained(self.folder)
+
+    @property
+    def is_nli(self) -> bool:
+        return "entailment" in self.classes
+
+    @cached_property
+    def pretrained(self) -> Any:
+        """Loaded once for all folds, and never trained: a stack trains its own copy."""
+        kind = transformers.AutoModelForSequenceClassification if self.is_nli else transformers.AutoModel
+        with torch.random.fork_rng(devices=[]):  # Or the first fold would draw other numbers than the rest.
+            torch.manual_seed(0)
+            return kind.from_pretrained(self.folder, dtype=torch.float32).eval()
+
+    def layer_range(self, layers: tuple[int, int] | None) -> tuple[int, int]:
+        if layers and layers[1] > self.depth:
+            raise InputError(f"its backbone has only {self.depth} layers. Lower the layers to fit.")
+        return (0, self.depth) if layers is None or self.family is WholeStack else layers
+
+    def stack(self, start: int, stop: int, dropout: float = 0.0, trained: bool = True) -> Stack:
+        # Moving to a GPU happens in place, so there even a frozen stack needs its own copy.
+        copied = trained or hardware().device.type != "cpu"
+        return self.family(self.pretrained.base_model, start, stop, dropout, copied).to(hardware().device)
+
+    def limit(self, wanted: int) -> int:
+        """`wanted`, capped at the longest input that the checkpoint takes."""
+        positions = getattr(self.config, "max_position_embeddings", -1)
+        if self.config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer"):
+            positions -= self.config.pad_token_id + 1
+        return min(wanted, self.tokenizer.model_max_length, positions if positions > 0 else wanted)
+
+    def tokenize(self, texts: Sequence[Sequence[str]], max_length: int) -> list[Tokens]:
+        """One input for each row of text columns: the first column, paired with the rest."""
+        limit, items = self.limit(max_length), []
+        most, separator = _MOST_CHARACTERS * limit, f" {self.tokenizer.sep_token or ''} "
+        for start in range(0, len(texts), 4096):
+            chunk = texts[start : start + 4096]
+            first = [parts[0][:most] for parts in chunk]
+            rest = [separator.join(part[:most] for part in parts[1:]) for parts in chunk] if chunk[0][1:] else None
+            encoded = self.tokenizer(first, rest, truncation=True, max_length=limit, return_token_type_ids=True)
+            for ids, types in zip(encoded["input_ids"], encoded["token_type_ids"], strict=True):
+                items.append(self.tokens(ids or [self.tokenizer.unk_token_id or 0], types or [0]))
+        return items
+
+    def tokens(self, ids: Sequence[int], types: Sequence[int], branches: Sequence[int] | None = None) -> Tokens:
+        highest = max(getattr(self.config, "type_vocab_size", 1) - 1, 0)
+        kinds = np.array(types, np.int8).clip(max=highest)
+        return Tokens(np.array(ids, np.int32), kinds, None if branches is None else np.array(branches, np.int16))
+
+
+def report_cut(cut: int, total: int, limit: int) -> None:
+    if cut:
+        note(f"  {cut:,} of {total:,} texts ({cut / total:.1%}) are cut to {limit} tokens.")
+
+
+@lru_cache(maxsize=2)
+def open_backbone(folder: Path, digest: str) -> Backbone:
+    return Backbone(folder, digest)

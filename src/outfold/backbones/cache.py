@@ -1,0 +1,68 @@
+"""The frozen layers' output, computed once and kept on disk. It never depends on a label, so all folds share it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from outfold.backbones.backbone import Backbone
+from outfold.backbones.packing import Packed, Tokens
+from outfold.console import progress
+from outfold.files import cached, digest
+from outfold.training.device import hardware
+from outfold.training.network import infer
+
+_VERSION = 1
+_SHARD_ROWS = 1024  # What an edited text or a kill costs.
+
+
+def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folder: Path) -> None:
+    """Give each item its states as they enter `layer`, mapped from disk."""
+    if layer == 0:
+        return
+    frozen = cache(lambda start: backbone.stack(start, layer, trained=False).eval())
+
+    def run(start: int, chosen: Sequence[Tokens]) -> Sequence[torch.Tensor]:
+        batch = Packed(chosen, hardware().device)
+        return frozen(start).for_cache(batch).cpu().split(batch.lengths.tolist())
+
+    def make(shard: Sequence[Tokens], name: str, path: Path) -> None:
+        start = 0
+        for lower in range(layer - 1, 0, -1):  # Go on from another member's pass, if there was one.
+            with suppress(OSError, ValueError, EOFError):
+                _hand_out(_map(folder / "states" / f"{name}-{lower}.npy"), shard)
+                start = lower
+                break
+        with path.open("wb") as file:
+            np.save(file, torch.cat(infer(partial(run, start), shard, "shard")).numpy())
+
+    with progress(f"caching {layer} layers", sum(map(len, items))) as advance:
+        for first in range(0, len(items), _SHARD_ROWS):
+            shard = items[first : first + _SHARD_ROWS]
+            for item in shard:
+                item.states = None
+            lengths = [len(item) for item in shard]
+            tokens = np.concatenate([part for item in shard for part in (item.ids, item.types, item.positions())])
+            name = digest(_VERSION, backbone.digest, lengths, tokens)
+            states = cached(folder / "states" / f"{name}-{layer}.npy", partial(make, shard, name), _map)
+            _hand_out(_on_device_if_room(states), shard)
+            advance(sum(lengths))
+
+
+def _map(path: Path) -> torch.Tensor:
+    return torch.from_numpy(np.load(path, mmap_mode="c"))
+
+
+def _hand_out(states: torch.Tensor, shard: Sequence[Tokens]) -> None:
+    for item, its in zip(shard, states.split([len(item) for item in shard]), strict=True):
+        item.states = its
+
+
+def _on_device_if_room(states: torch.Tensor) -> torch.Tensor:
+    if hardware().device.type != "cuda":
+        return states
+    free, total = torch.cuda.mem_get_info()
+    return states.cuda() if free - states.nbytes > total / 2 else states

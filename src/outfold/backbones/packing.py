@@ -1,0 +1,96 @@
+"""Batches without padding: tokens lie end to end, and only attention sees them as a rectangle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(slots=True)
+class Tokens:
+    """One input. Its options, if any, are branches: they share the trunk (branch 0) and never see each other."""
+
+    ids: np.ndarray
+    types: np.ndarray
+    branches: np.ndarray | None = None
+    states: Tensor | None = None  # What the frozen layers made of it.
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def positions(self) -> np.ndarray:
+        """Every branch is numbered as if it alone followed the trunk, so their order means nothing."""
+        positions = np.arange(len(self))
+        if self.branches is not None:
+            starts = np.flatnonzero(np.diff(self.branches, prepend=-1))
+            trunk = starts[1]
+            within = positions[trunk:] - starts[self.branches[trunk:]]
+            # A branch opens with its own copy of the class token, which stands at position 0.
+            positions[trunk:] = np.where(within == 0, 0, trunk + within - 1)
+        return positions
+
+
+class Packed:
+    def __init__(self, items: Sequence[Tokens], device: torch.device) -> None:
+        self.items, self.device = items, device
+        self.lengths = np.array([len(item) for item in items])
+        self.starts = np.cumsum(self.lengths) - self.lengths
+        self.rows, self.width = len(items), int(self.lengths.max())
+        self.branched = items[0].branches is not None
+        real = np.arange(self.width) < self.lengths[:, None]
+        self.real = self.tensor(real)
+        self._slots = self.tensor(np.flatnonzero(real))
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def _join(self, arrays: list) -> Tensor:
+        return self.tensor(np.concatenate(arrays, dtype=np.int64))
+
+    @cached_property
+    def ids(self) -> Tensor:
+        return self._join([item.ids for item in self.items])
+
+    @cached_property
+    def types(self) -> Tensor:
+        return self._join([item.types for item in self.items])
+
+    @cached_property
+    def positions(self) -> Tensor:
+        return self._join([item.positions() for item in self.items])
+
+    @cached_property
+    def distances(self) -> Tensor:
+        """Query position minus key position, as (rows or 1, 1, width, width)."""
+        positions = self.pad(self.positions) if self.branched else torch.arange(self.width, device=self.device)[None]
+        return (positions[:, :, None] - positions[:, None, :])[:, None]
+
+    @cached_property
+    def visible(self) -> Tensor:
+        """Which keys each query may see, as (rows, 1, 1 or width, width)."""
+        visible = self.real[:, None, None, :]
+        if not self.branched:
+            return visible
+        branches = self.pad(self._join([item.branches for item in self.items]))
+        query, key = branches[:, None, :, None], branches[:, None, None, :]
+        return visible & ((key == 0) | (key == query))
+
+    def cached_states(self) -> Tensor | None:
+        states = [item.states for item in self.items if item.states is not None]
+        if len({part.device for part in states}) > 1:  # Only some of the cache fitted on the GPU.
+            states = [part.to(self.device, non_blocking=True) for part in states]
+        return torch.cat(states).to(self.device, non_blocking=True).float() if states else None
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """(tokens, ...) to (rows, width, ...), with zeros as padding."""
+        flat = packed.new_zeros(self.rows * self.width, *packed.shape[1:]).index_copy_(0, self._slots, packed)
+        return flat.unflatten(0, (self.rows, self.width))
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self._slots)
+
+    def mean(self, padded: Tensor) -> Tensor:
+        return padded.sum(1) / self.real.sum(1, keepdim=True)

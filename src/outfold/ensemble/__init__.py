@@ -1,0 +1,1 @@
+"""Blend weights, thresholds and their cross-fitted scores. Nothing here imports torch."""

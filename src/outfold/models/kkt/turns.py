@@ -1,0 +1,72 @@
+"""How relevant each turn is to each option (section 3.4)."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from outfold.backbones.backbone import Backbone
+from outfold.console import progress
+from outfold.files import cached, digest
+from outfold.models.kkt.entailment import Judge
+from outfold.models.kkt.inputs import Composer, best_turns
+from outfold.models.overlap import stems
+
+_VERSION = 1
+_CHUNK = 128
+_MAX_LENGTH = 256
+UNSCORED = -1000.0  # Below every logit.
+
+
+class Dialogue(NamedTuple):
+    turns: list[str]
+    hypotheses: list[str]  # The question with each option.
+
+
+def overlap_scores(dialogue: Dialogue) -> np.ndarray:
+    """(turns, options), by shared words. A turn inherits half from the one before it, which it may answer."""
+    wanted = list(map(stems, dialogue.hypotheses))
+    scores = np.array([[len(turn & its) for its in wanted] for turn in map(stems, dialogue.turns)], float)
+    scores[1:] += scores[:-1] / 2
+    return scores
+
+
+class TurnScorer:
+    def __init__(self, backbone: Backbone, shared: bool, shortlist: int | None, cache: Path) -> None:
+        self.backbone, self.shared, self.shortlist, self.cache = backbone, shared, shortlist, cache
+
+    @cached_property
+    def _judge(self) -> Judge:
+        return Judge(self.backbone)
+
+    def __call__(self, dialogues: Sequence[Dialogue]) -> list[np.ndarray]:
+        """Entailment logits as (turns, options). Turns off the shortlist rank below the rest, by shared words."""
+
+        def count(row: int) -> int:
+            return len(dialogues[row].turns)
+
+        scores = [UNSCORED + overlap_scores(dialogue).clip(max=100) for dialogue in dialogues]
+        listed = [np.sort(best_turns(its.max(1))[: self.shortlist]) for its in scores]
+        with progress("scoring turns", sum(map(len, listed))) as advance:
+            # Cached by number of turns, so that members with another k find most of theirs done.
+            for _, group in groupby(sorted(range(len(dialogues)), key=count), count):
+                rows = list(group)
+                for chunk in (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)):
+                    pairs = [(dialogues[row].turns[turn], dialogues[row].hypotheses) for row in chunk for turn in listed[row]]
+                    path = self.cache / "turns" / f"{digest(_VERSION, self.backbone.digest, self.shared, pairs)}.npy"
+                    logits = cached(path, partial(self._make, pairs), np.load)
+                    ends = np.cumsum([scores[row][listed[row]].size for row in chunk])
+                    for row, its in zip(chunk, np.split(logits, ends[:-1]), strict=True):
+                        scores[row][listed[row]] = its.reshape(len(listed[row]), -1)
+                    advance(len(pairs))
+        return scores
+
+    def _make(self, pairs: list[tuple[str, list[str]]], path: Path) -> None:
+        composer = Composer(self.backbone, _MAX_LENGTH, self.shared)
+        composer.learn(text for turn, hypotheses in pairs for text in (turn, *hypotheses))
+        questions = [composer.question([turn], np.zeros((1, len(its))), its) for turn, its in pairs]
+        with path.open("wb") as file:
+            np.save(file, np.concatenate(self._judge(questions))[:, 0])
