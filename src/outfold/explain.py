@@ -11,27 +11,26 @@ from outfold.workspace import Selection, Workspace
 
 def explain(space: Workspace, selection: Selection, id: str) -> None:
     declared = space.competition.members
-    able = {name: its for name in selection.profile.members if isinstance(its := declared.get(name), KKT) and its.scorer}
+    able = {name: its for name in selection.profile.members if isinstance(its := declared.get(name), KKT)}
     if not able:
-        raise InputError(f"{selection.name} has no kkt member with a scorer. Choose one with --profile or --members.")
+        raise InputError(f"{selection.name} has no kkt member. Choose one with --profile or --members.")
     split = next((name for name, rows in space.data.splits.items() if id in rows.ids), None)
     if split is None:
         raise InputError(f"{space.name} has no question '{id}'. {suggest(id, space.data.train.ids[:5000])}")
-    from outfold.models.kkt.reader import Reader
-    from outfold.models.kkt.turns import UNSCORED
+    from outfold.models.kkt import model as kkt
 
     member = max(able, key=lambda name: able[name].uses("key_turns") + able[name].uses("knowledge"))
     rows, spec = space.data.splits[split], make_spec(space, member)
     row, (target,) = rows.ids.get_loc(id), spec.targets
     model, text = spec.model(space.cache), rows.texts[row]
-    assert isinstance(model, Reader)
+    assert isinstance(model, kkt.KKT)
     model.check()
     (reading,) = model.read(spec.clean([text], space.cache), score_all=True)
     numbers = [str(place) for place in text.offered]
 
     def cell(turn: int, option: int) -> str:
         score = reading.scores[turn, option]
-        return ("-" if score < UNSCORED / 2 else f"{score:.2f}") + (" *" if turn in reading.key_turns[option] else "")
+        return ("-" if np.isnan(score) else f"{score:.2f}") + (" *" if turn in reading.key_turns[option] else "")
 
     turns = [(turn, *(cell(i, option) for option in range(len(numbers)))) for i, turn in enumerate(text.turns)]
     console.table(f"{id} ({split}), as {member} reads it. * marks key turns", ("turn", *numbers), turns)

@@ -176,15 +176,6 @@ class Choice(Pretrained):
     layers: tuple[NonNegativeInt, PositiveInt] | None = None
     share_context: bool = False
     speakers: dict[str, str] = {}
-    scorer: str | None = None
-    shortlist: PositiveInt | None = None
-    key_turns: PositiveInt = 6
-
-    def backbones(self) -> dict[str, str]:
-        return super().backbones() | ({"scorer": self.scorer} if self.scorer else {})
-
-    def uses(self, part: str) -> bool:
-        return False
 
 
 class NLI(Choice):
@@ -194,10 +185,10 @@ class NLI(Choice):
 _VARIANTS = {
     "baseline": (),
     "duma": ("duma",),
-    "key_turns": ("duma", "key_turns"),
+    "key_turns": ("duma", "scorer", "key_turns"),
     "knowledge": ("duma", "knowledge"),
-    "kkt": ("duma", "key_turns", "knowledge"),
-    "key_context": ("duma", "key_context", "knowledge"),
+    "kkt": ("duma", "scorer", "key_turns", "knowledge"),
+    "key_context": ("duma", "scorer", "key_context", "knowledge"),
 }
 
 
@@ -205,6 +196,8 @@ class KKT(Choice, FineTuned):
     implementation = "outfold.models.kkt.model:KKT"
 
     variant: Literal["baseline", "duma", "key_turns", "knowledge", "kkt", "key_context"] = "kkt"
+    scorer: str = "cross-encoder/nli-deberta-v3-xsmall"
+    key_turns: PositiveInt = 6
     knowledge: str = "conceptnet"
     facts: PositiveInt = 30
     min_weight: NonNegativeFloat = 1.0
@@ -218,11 +211,8 @@ class KKT(Choice, FineTuned):
     def data_files(self) -> dict[str, str]:
         return super().data_files() | ({"knowledge": self.knowledge} if self.uses("knowledge") else {})
 
-    @validator(mode="after")
-    def _has_scorer(self) -> Self:
-        if (self.uses("key_turns") or self.uses("key_context")) and not self.scorer:
-            raise ValueError('key turns need an NLI checkpoint; add scorer = "cross-encoder/nli-deberta-v3-xsmall"')
-        return self
+    def backbones(self) -> dict[str, str]:
+        return super().backbones() | ({"scorer": self.scorer} if self.uses("scorer") else {})
 
 
 MODELS: dict[str, type[Member]] = {

@@ -11,7 +11,7 @@ from torch import Tensor
 
 @dataclass(slots=True)
 class Tokens:
-    """One input. Its options, if any, are branches: they share the trunk (branch 0) and never see each other."""
+    """One input. Its options, if any, are branches: each sees the trunk (branch 0), which sees them all."""
 
     ids: np.ndarray
     types: np.ndarray
@@ -76,7 +76,7 @@ class Packed:
             return visible
         branches = self.pad(self._join([item.branches for item in self.items]))
         query, key = branches[:, None, :, None], branches[:, None, None, :]
-        return visible & ((key == 0) | (key == query))
+        return visible & ((key == 0) | (query == 0) | (key == query))
 
     def cached_states(self) -> Tensor | None:
         states = [item.states for item in self.items if item.states is not None]

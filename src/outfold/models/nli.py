@@ -23,7 +23,8 @@ class NLI(Reader, OptionScorer):
         require_nli_head(self.backbone, f"The backbone {self.settings.backbone}")
 
     def prepare(self, texts: Sequence[Text]) -> list[np.ndarray]:
-        questions, start = self.questions(texts), self.layers[0]
+        questions, start = self.compose(texts), self.layers[0]
+        self.attach(questions)
         judge = cache(lambda: Judge(self.backbone, start))
 
         def make(chunk: list[Question], path: Path) -> None:

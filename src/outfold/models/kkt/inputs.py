@@ -68,10 +68,6 @@ class Composer:
     def overflows(self, turns: Sequence[str], hypotheses: Sequence[str]) -> bool:
         return sum(len(self._pieces[turn]) for turn in turns) > self._room(hypotheses)
 
-    def groups(self, options: int) -> list[list[int]]:
-        """The options that each passage of a question holds."""
-        return [list(range(options))] if self.shared else [[i] for i in range(options)]
-
     def compose(
         self, turns: Sequence[str], ranking: Iterable[int], hypotheses: Sequence[str]
     ) -> tuple[Passage, list[tuple[int, range]]]:
@@ -96,12 +92,13 @@ class Composer:
             types += [0] * len(opening) + [self._second_type] * (len(ids) - start)
             branches += [branch] * (len(ids) - len(branches))
         tokens = self.backbone.tokens(ids, types, branches if self.shared else None)
-        return Passage(tokens, context, np.repeat(order, [len(kept[turn]) for turn in order])), places
+        return Passage(tokens, context, np.repeat(np.array(order, int), [len(kept[turn]) for turn in order])), places
 
     def question(self, turns: Sequence[str], scores: np.ndarray, hypotheses: Sequence[str], most: int | None = None) -> Question:
         """`scores` is (turns, options). Each option brings its `most` best turns to its passage; by default, all."""
         passages, options = [], []
-        for group in self.groups(len(hypotheses)):
+        every = list(range(len(hypotheses)))
+        for group in [every] if self.shared else [[option] for option in every]:
             wanted = {int(turn) for option in group for turn in best_turns(scores[:, option])[:most]}
             ranking = [turn for turn in best_turns(scores[:, group].max(1)) if turn in wanted]
             passage, places = self.compose(turns, ranking, [hypotheses[option] for option in group])

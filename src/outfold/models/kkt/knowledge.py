@@ -63,11 +63,6 @@ def content_words(text: str) -> list[str]:
     return [word for word in words if word.isalpha() and len(word) > 1 and word not in _AUXILIARIES]
 
 
-def round_robin(lists: Sequence[Sequence[str]], most: int) -> list[str]:
-    """The first of each list, then the second of each and so on, without repeats."""
-    return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*lists)))))[:most]
-
-
 class Knowledge:
     def __init__(self, source: Path, key: object, tokenizer: Any, min_weight: float, cache: Path) -> None:
         """`key` stands for the source and the tokenizer."""
@@ -106,6 +101,11 @@ class Knowledge:
         self._database = cached(cache / "knowledge" / f"{digest(_VERSION, key, min_weight)}.sqlite", make, read)
         self._about = lru_cache(2**15)(self._look_up)
         self.facts = lru_cache(2**12)(self._facts)
+
+    def across(self, turns: Sequence[str], most: int) -> list[str]:
+        """Each turn's first fact, then each one's second and so on, without repeats."""
+        in_turn = chain.from_iterable(zip_longest(*map(self.facts, turns)))
+        return list(dict.fromkeys(filter(None, in_turn)))[:most]
 
     def _look_up(self, stem: str) -> list[tuple[float, str]]:
         query = "SELECT -weight, fact FROM facts WHERE word = ? ORDER BY 1, 2 LIMIT ?"

@@ -1,65 +1,120 @@
-"""The whole network (sections 3.5 to 3.7), and the member that trains it."""
+"""The KKT member: choosing each question's key turns and facts, and training the network on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
-from outfold import settings as kinds
-from outfold.backbones.backbone import Backbone
-from outfold.config import Target
+from outfold.backbones.cache import attach_states
+from outfold.backbones.packing import Tokens
 from outfold.data.text import Text
-from outfold.models.kkt.batch import Batch
-from outfold.models.kkt.entailment import Entailment, has_nli_head, pooler
-from outfold.models.kkt.head import Head
-from outfold.models.kkt.inputs import Question
+from outfold.models.kkt.entailment import require_nli_head
+from outfold.models.kkt.inputs import Question, best_turns
+from outfold.models.kkt.network import KKTNetwork
 from outfold.models.kkt.reader import Reader
+from outfold.models.kkt.turns import Dialogue, TurnScorer
 from outfold.models.neural import Neural
-from outfold.models.pretrained import FineTunedNetwork
-from outfold.training.objective import Objective
 
-_NOT_OFFERED = -1e4
-_NLI_SCALE = 0.4  # NLI logits are far too sure of themselves on another task.
+if TYPE_CHECKING:
+    from outfold.models.kkt.knowledge import Knowledge
+
+_FACT_TOKENS = 40
 
 
-class KKTNetwork(FineTunedNetwork):
-    def __init__(self, backbone: Backbone, settings: kinds.KKT, targets: Mapping[str, Target]) -> None:
-        super().__init__(backbone, settings)
-        self.objective, width = Objective(targets), self.stack.width
-        self.nli = self.head = self.plain = None
-        if settings.nli_head and has_nli_head(backbone) and self.stack.stop == backbone.depth:
-            self.nli = Entailment(backbone)
-        if settings.uses("duma"):
-            heads = backbone.config.num_attention_heads
-            self.head = Head(width, heads, settings.uses("key_turns"), settings.uses("knowledge"))
-            if self.nli:  # Start from what the checkpoint knows.
-                nn.init.zeros_(self.head.score.weight)
-        elif not self.nli:
-            self.plain = nn.Sequential(pooler(backbone), nn.Linear(width, 1, bias=False))
+@dataclass
+class Reading:
+    """A question with all that was chosen for it."""
 
-    def collate(self, items: Sequence[Question]) -> Batch:
-        return Batch(items)
-
-    def embed(self, batch: Batch) -> Tensor:
-        return self.stack.embed(batch.packed)
-
-    def forward(self, batch: Batch, states: Tensor) -> Tensor:
-        states = self.stack.normalise(self.stack(batch.packed, states))
-        scores = states.new_zeros(len(batch.rows), dtype=torch.float32)
-        if self.head:
-            scores = scores + self.head(batch, states)
-        if self.nli:
-            entailment, contradiction = self.nli(states.index_select(0, batch.summaries))
-            scores = scores + _NLI_SCALE * (entailment - contradiction)
-        if self.plain:
-            scores = scores + self.plain(states.index_select(0, batch.summaries))[:, 0]
-        absent = scores.new_full((len(batch.questions), self.objective.width), _NOT_OFFERED)
-        return absent.index_put((batch.rows, batch.places), scores)
+    question: Question
+    scores: np.ndarray  # (turns, options); NaN for a turn that was not scored.
+    key_turns: list[np.ndarray] = field(default_factory=list)  # For each option.
+    passage_facts: list[list[str]] = field(default_factory=list)
+    option_facts: list[list[str]] = field(default_factory=list)
 
 
 class KKT(Reader, Neural):
-    def prepare(self, texts: Sequence[Text]) -> list[Question]:
-        return self.questions(texts)
+    def check(self) -> None:
+        super().check()
+        if self.settings.uses("scorer"):
+            require_nli_head(self.open("scorer"), f"The scorer {self.settings.scorer}")
+        if self.settings.uses("knowledge"):
+            assert self.knowledge  # Building the index finds a bad file.
+
+    @cached_property
+    def knowledge(self) -> "Knowledge":
+        from outfold.models.kkt.knowledge import Knowledge
+
+        context, backbone = self.context, self.backbone
+        key = context.digests["knowledge"], backbone.digest
+        return Knowledge(context.files["knowledge"], key, backbone.tokenizer, self.settings.min_weight, context.cache)
+
+    @cached_property
+    def _encoded_facts(self) -> dict[str, Tokens]:
+        return {}
 
     def build(self) -> KKTNetwork:
         return KKTNetwork(self.backbone, self.settings, self.targets)
+
+    def prepare(self, texts: Sequence[Text]) -> list[Question]:
+        readings = self.read(texts)
+        questions = [reading.question for reading in readings]
+        self.attach(questions)
+        if self.settings.uses("knowledge"):
+            self._encode_facts(readings)
+        return questions
+
+    def read(self, texts: Sequence[Text], score_all: bool = False) -> list[Reading]:
+        settings, dialogues = self.settings, list(map(self.dialogue, texts))
+        if settings.uses("key_context"):
+            scores = self._score(dialogues, [np.arange(len(its.turns)) for its in dialogues], score_all)
+            questions = self.compose(texts, list(map(np.nan_to_num, scores)), settings.key_turns)
+        else:
+            questions = self.compose(texts)
+            present = [np.unique(np.concatenate([its.turns for its in question.passages])) for question in questions]
+            scores = self._score(dialogues, present, score_all)
+        readings = list(map(Reading, questions, scores))
+        for reading, dialogue in zip(readings, dialogues, strict=True):
+            self._choose_key_turns(reading)
+            if settings.uses("knowledge"):
+                self._choose_facts(reading, dialogue)
+        return readings
+
+    def _score(self, dialogues: list[Dialogue], turns: list[np.ndarray], score_all: bool) -> list[np.ndarray]:
+        scores = [np.full((len(its.turns), len(its.hypotheses)), np.nan) for its in dialogues]
+        if self.settings.uses("scorer"):
+            # Scores change nothing where every turn is a key turn.
+            rows = [row for row, its in enumerate(turns) if len(its) > (0 if score_all else self.settings.key_turns)]
+            wanted = [Dialogue([dialogues[row].turns[i] for i in turns[row]], dialogues[row].hypotheses) for row in rows]
+            scorer = TurnScorer(self.open("scorer"), self.settings.share_context, self.context.cache)
+            for row, its in zip(rows, scorer(wanted), strict=True):
+                scores[row][turns[row]] = its
+        return scores
+
+    def _choose_key_turns(self, reading: Reading) -> None:
+        for option, scores in zip(reading.question.options, reading.scores.T, strict=True):
+            turns = reading.question.passages[option.passage].turns
+            present = np.unique(turns)
+            reading.key_turns.append(present[best_turns(scores[present])[: self.settings.key_turns]])
+            option.key = np.isin(turns, reading.key_turns[-1])
+
+    def _choose_facts(self, reading: Reading, dialogue: Dialogue) -> None:
+        knowledge, most = self.knowledge, self.settings.facts
+        reading.option_facts = [knowledge.facts(hypothesis)[:most] for hypothesis in dialogue.hypotheses]
+        for passage in reading.question.passages:
+            reading.passage_facts.append(knowledge.across([dialogue.turns[i] for i in np.unique(passage.turns)], most))
+
+    def _encode_facts(self, readings: list[Reading]) -> None:
+        """Each fact goes through the backbone once, as it was before any training."""
+        pairs = [
+            pair
+            for its in readings
+            for pair in zip(its.question.passages + its.question.options, its.passage_facts + its.option_facts, strict=True)
+        ]
+        new = sorted({fact for _, facts in pairs for fact in facts} - self._encoded_facts.keys())
+        tokens = self.backbone.tokenize([[fact] for fact in new], _FACT_TOKENS)
+        attach_states(tokens, self.backbone, self.layers[1], self.context.cache)
+        self._encoded_facts.update(zip(new, tokens, strict=True))
+        for owner, facts in pairs:
+            owner.facts = [self._encoded_facts[fact] for fact in facts]

@@ -12,13 +12,12 @@ from outfold.backbones.backbone import Backbone
 from outfold.console import progress
 from outfold.files import cached, digest
 from outfold.models.kkt.entailment import Judge
-from outfold.models.kkt.inputs import Composer, best_turns
+from outfold.models.kkt.inputs import Composer
 from outfold.models.overlap import stems
 
 _VERSION = 1
 _CHUNK = 128
 _MAX_LENGTH = 256
-UNSCORED = -1000.0  # Below every logit.
 
 
 class Dialogue(NamedTuple):
@@ -35,34 +34,32 @@ def overlap_scores(dialogue: Dialogue) -> np.ndarray:
 
 
 class TurnScorer:
-    def __init__(self, backbone: Backbone, shared: bool, shortlist: int | None, cache: Path) -> None:
-        self.backbone, self.shared, self.shortlist, self.cache = backbone, shared, shortlist, cache
+    def __init__(self, backbone: Backbone, shared: bool, cache: Path) -> None:
+        self.backbone, self.shared, self.cache = backbone, shared, cache
 
     @cached_property
     def _judge(self) -> Judge:
         return Judge(self.backbone)
 
     def __call__(self, dialogues: Sequence[Dialogue]) -> list[np.ndarray]:
-        """Entailment logits as (turns, options). Turns off the shortlist rank below the rest, by shared words."""
+        """Each dialogue's entailment logits, as (turns, options)."""
 
         def count(row: int) -> int:
             return len(dialogues[row].turns)
 
-        scores = [UNSCORED + overlap_scores(dialogue).clip(max=100) for dialogue in dialogues]
-        listed = [np.sort(best_turns(its.max(1))[: self.shortlist]) for its in scores]
-        with progress("scoring turns", sum(map(len, listed))) as advance:
+        scores = {}
+        with progress("scoring turns", sum(map(count, range(len(dialogues))))) as advance:
             # Cached by number of turns, so that members with another k find most of theirs done.
-            for _, group in groupby(sorted(range(len(dialogues)), key=count), count):
+            for turns, group in groupby(sorted(range(len(dialogues)), key=count), count):
                 rows = list(group)
                 for chunk in (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)):
-                    pairs = [(dialogues[row].turns[turn], dialogues[row].hypotheses) for row in chunk for turn in listed[row]]
+                    pairs = [(turn, dialogues[row].hypotheses) for row in chunk for turn in dialogues[row].turns]
                     path = self.cache / "turns" / f"{digest(_VERSION, self.backbone.digest, self.shared, pairs)}.npy"
                     logits = cached(path, partial(self._make, pairs), np.load)
-                    ends = np.cumsum([scores[row][listed[row]].size for row in chunk])
-                    for row, its in zip(chunk, np.split(logits, ends[:-1]), strict=True):
-                        scores[row][listed[row]] = its.reshape(len(listed[row]), -1)
+                    ends = np.cumsum([turns * len(dialogues[row].hypotheses) for row in chunk])
+                    scores.update(zip(chunk, (its.reshape(turns, -1) for its in np.split(logits, ends[:-1])), strict=True))
                     advance(len(pairs))
-        return scores
+        return [scores[row] for row in range(len(dialogues))]
 
     def _make(self, pairs: list[tuple[str, list[str]]], path: Path) -> None:
         composer = Composer(self.backbone, _MAX_LENGTH, self.shared)
