@@ -16,7 +16,12 @@ GOOD, BAD = ["great", "lovely", "fine", "superb"], ["awful", "dull", "poor", "bo
 FILLER = [f"w{i}" for i in range(40)]
 SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48}
 RELATIVE = {"relative_attention": True, "share_att_key": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8}
-RELATIVE |= {"position_biased_input": False, "norm_rel_ebd": "layer_norm", "type_vocab_size": 0, "pooler_hidden_size": 32}
+RELATIVE |= {
+    "position_biased_input": False,
+    "norm_rel_ebd": "layer_norm",
+    "type_vocab_size": 0,
+    "pooler_hidden_size": 32,
+}
 NLI = {"id2label": {0: "neutral", 1: "contradiction", 2: "entailment"}}
 ARCHITECTURES = {
     "bert": ("bert", {}),
@@ -25,7 +30,10 @@ ARCHITECTURES = {
     "albert": ("albert", {"embedding_size": 16}),
     "deberta-v3": ("deberta-v2", RELATIVE),
     "deberta-v2": ("deberta-v2", RELATIVE | {"conv_kernel_size": 3}),
-    "modernbert": ("modernbert", {"local_attention": 8, "cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3}),
+    "modernbert": (
+        "modernbert",
+        {"local_attention": 8, "cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3},
+    ),
     "electra": ("electra", {"embedding_size": 16}),
     "xlnet": ("xlnet", None),
     "nli": ("deberta-v2", RELATIVE | NLI),
@@ -47,7 +55,9 @@ def make_checkpoint(kind, folder):
     sizes = {"d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48}
     if extra is not None:
         sizes = SIZES | extra | {"max_position_embeddings": 128}
-    settings = transformers.AutoConfig.for_model(model_type, vocab_size=len(vocabulary), pad_token_id=0, initializer_range=0.2, **sizes)
+    settings = transformers.AutoConfig.for_model(
+        model_type, vocab_size=len(vocabulary), pad_token_id=0, initializer_range=0.2, **sizes
+    )
     torch.manual_seed(0)
     auto = transformers.AutoModelForSequenceClassification if "nli" in kind else transformers.AutoModel
     model = auto.from_config(settings)
@@ -62,7 +72,11 @@ def reviews(count, seed=0, prefix="r"):
     random, rows = np.random.default_rng(seed), []
     for i in range(count):
         good = random.integers(4)
-        text = [*random.choice(GOOD, good), *random.choice(BAD, 3 - good), *random.choice(FILLER, random.integers(3, 9))]
+        text = [
+            *random.choice(GOOD, good),
+            *random.choice(BAD, 3 - good),
+            *random.choice(FILLER, random.integers(3, 9)),
+        ]
         liked = int(good + random.normal(0, 0.4) > 1.5)
         stars = round(float(np.clip(1 + good + random.normal(0, 0.3), 0, 5)), 2) if i % 5 else None
         mood = ["sad", "flat", "flat", "glad"][good]

@@ -31,6 +31,7 @@ Ray = Annotated[str | None, typer.Option(metavar="[ADDRESS]", help="Run the jobs
 _STAGES = {
     "run": "Every stage: folds, training, blend, submission and report.",
     "folds": "Write the folds.",
+    "audit": "Look for duplicates, conflicting labels, drift and texts that are too long.",
     "train": "Train what is missing, and store the OOF, dev and test predictions.",
     "blend": "Tune weights and thresholds on the stored OOFs, and show the scores.",
     "submit": "Write the submission from the stored predictions.",
@@ -84,15 +85,6 @@ def init(
 
     path = scaffold(train, test, sample_submission, output, metric, encoding)
     print(f"{path.read_text(encoding='utf-8')}\nWrote {path}. Check the metric, then: outfold run {path}")
-
-
-@app.command()
-def audit(competition: Competition, input: Input = None, workdir: Workdir = Path()) -> None:
-    """Look for duplicates, conflicting labels and drift between the files."""
-    from outfold import console
-    from outfold.analysis import audit
-
-    console.table("Audit", ("check", "finding"), audit.audit(_space(competition, workdir, input)).items())
 
 
 @app.command()

@@ -36,7 +36,9 @@ def explain(space: Workspace, selection: Selection, id: str) -> None:
     console.table(f"{id} ({split}), as {member} reads it. * marks key turns", ("turn", *numbers), turns)
     if able[member].uses("knowledge"):
         facts = [("dialogue", "; ".join(dict.fromkeys(fact for its in reading.passage_facts for fact in its)))]
-        facts += [(f"option {number}", "; ".join(its)) for number, its in zip(numbers, reading.option_facts, strict=True)]
+        facts += [
+            (f"option {number}", "; ".join(its)) for number, its in zip(numbers, reading.option_facts, strict=True)
+        ]
         console.table("Facts", ("for", "retrieved"), facts)
     part = "oof" if split == selection.held_out else split
     stored = [name for name in selection.profile.members if name in space.stored_members()]
@@ -44,7 +46,10 @@ def explain(space: Workspace, selection: Selection, id: str) -> None:
     said = {name: its[target][row] for name, its in found.items() if its}
     answer = rows.labels[target][row] if rows.labels else np.nan
     options = [
-        (f"{place}. {text.options[place]}" + (" (right)" if place == answer else ""), *(f"{its[place]:.3f}" for its in said.values()))
+        (
+            f"{place}. {text.options[place]}" + (" (right)" if place == answer else ""),
+            *(f"{its[place]:.3f}" for its in said.values()),
+        )
         for place in text.offered
     ]
     console.table("Probabilities", (text.question, *said), options)

@@ -68,7 +68,9 @@ class Ensemble:
                         folds.append(predict(model, items))
                         advance(1)
                 predictions[spec.name] = {name: np.mean([its[name] for its in folds], 0)[back] for name in spec.targets}
-        answers = {name: rule_of(self.record["targets"][name]).answers(name, its, predictions) for name, its in targets.items()}
+        answers = {
+            name: rule_of(self.record["targets"][name]).answers(name, its, predictions) for name, its in targets.items()
+        }
         write(output, store.csv_bytes(make_table(Layout(**self.record["layout"]), rows.ids, answers, targets)))
 
     def export(self, folder: Path) -> None:
@@ -83,7 +85,9 @@ class Ensemble:
             files: dict[str, dict[str, str]] = {}
             for spec in self.specs:
                 for job in self._jobs(spec):
-                    shutil.copytree(self.models / job, scratch / "models" / job, ignore=shutil.ignore_patterns("*.parquet"))
+                    shutil.copytree(
+                        self.models / job, scratch / "models" / job, ignore=shutil.ignore_patterns("*.parquet")
+                    )
                 files[spec.name] = {}
                 for setting, path in spec.files.items():
                     home = Path("files", spec.digests[setting])
@@ -111,7 +115,9 @@ def _specs(record: dict[str, Any], models: Path, find: Any) -> list[Spec]:
             raise InputError(f"The blend uses {name}, which has predictions but no models here. Blend without it.")
         for job in member["jobs"]:
             if not is_fitted(models / job):
-                raise InputError(f"{models / job} is missing or damaged. Remove {name}'s files from oof/ and run again.")
+                raise InputError(
+                    f"{models / job} is missing or damaged. Remove {name}'s files from oof/ and run again."
+                )
         settings = settings_class(member["settings"]["model"])(**member["settings"])
         files = find(name, settings)
         for setting, path in files.items():
@@ -137,5 +143,7 @@ def from_submission(space: Workspace, profile: str | None, members: list[str]) -
 
 def from_export(folder: Path) -> Ensemble:
     record, toml = store.read_record(folder / MANIFEST), folder / "competition.toml"
-    specs = _specs(record, folder / "models", lambda name, _: {key: folder / its for key, its in record["files"][name].items()})
+    specs = _specs(
+        record, folder / "models", lambda name, _: {key: folder / its for key, its in record["files"][name].items()}
+    )
     return Ensemble(config.load(toml), toml, record, specs, folder / "models", None)

@@ -1,5 +1,6 @@
 """The stages of a run, in order."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from outfold.jobs.plan import Plan
 from outfold.workspace import Selection, Workspace
 
 STAGES = ("folds", "train", "blend", "submit", "report")
+_AUDITED = 2000  # Texts that each member tokenizes for the audit.
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,13 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
     if "folds" in stages:
         sizes = ", ".join(f"{(space.folds == fold).sum():,}" for fold in range(space.competition.folds.count))
         console.out.print(f"{space.root / 'folds' / space.name}.csv: folds of {sizes} rows\n")
-    if "train" in stages:
+    if "audit" in stages or "train" in stages:
         plan = Plan(space, selection)
         todo = train.check(plan)
-        if any(todo.values()):
-            console.table("Audit", ("check", "finding"), audit(space).items())
-        failed = train.train(plan, todo, ray)
+        if "audit" in stages or any(todo.values()):
+            _audit(plan)
+        if "train" in stages:
+            failed = train.train(plan, todo, ray)
     if not {"blend", "submit", "report"} & set(stages):
         return failed
     blend = Blend(space, selection, failed)
@@ -81,6 +84,17 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
     return failed
 
 
+def _audit(plan: Plan) -> None:
+    findings, texts = audit(plan.space), plan.splits["train"].texts
+    sample, cuts = texts[:: 1 + len(texts) // _AUDITED], defaultdict(list)
+    for name, planned in plan.members.items():
+        if cut := planned.spec.model(plan.space.cache).cut(sample):
+            cuts[f"{cut[0] / len(sample):.1%} are cut to {cut[1]} tokens"].append(name)
+    if cuts:
+        findings["long texts"] = "; ".join(f"{finding} ({', '.join(names)})" for finding, names in cuts.items())
+    console.table("Audit", ("check", "finding"), findings.items())
+
+
 def _download(space: Workspace, selection: Selection) -> None:
     competition = space.competition
     own = set(competition.files.model_dump().values())
@@ -89,7 +103,9 @@ def _download(space: Workspace, selection: Selection) -> None:
     for name, source in competition.downloads.items():
         if name in own:
             fetch(source, space.folder / name)
-        elif name in needed or (Path(name).parent.name in needed and not any((space.input / name).parent.glob("[!.]*"))):
+        elif name in needed or (
+            Path(name).parent.name in needed and not any((space.input / name).parent.glob("[!.]*"))
+        ):
             fetch(source, space.input / name)
 
 
@@ -115,17 +131,16 @@ def _show(blend: Blend, test: dict[str, float]) -> None:
 
     for name in blend.targets:
         its = blend.summary(name)
-        also = [key for key in ("accuracy", "precision", "recall", "auc") if key in its and key != its["metric"]]
+        also = [key for key in ("dev", "accuracy", "precision", "recall", "auc") if its.get(key) is not None]
         span = " to ".join(map(number, its["interval"] or ()))
         rows = [
-            (member, number(scores["cv"]), "", number(scores["dev"]), f"{its['weights'][member]:.2f}")
-            + tuple(number(scores[key]) for key in also)
+            (member, number(scores["cv"]), "", f"{its['weights'][member]:.2f}", *(number(scores[key]) for key in also))
             for member, scores in its["members"].items()
         ]
         method = "blend (stacker)" if its["stacker"] else "blend"
-        rows.append((method, number(its["cv"]), span, number(its["dev"]), "", *(number(its[key]) for key in also)))
+        rows.append((method, number(its["cv"]), span, "", *(number(its[key]) for key in also)))
         rows.append(("best constant", number(its["baseline"])))
         title = f"{name}: {its['metric']}"
         title += f", threshold {its['threshold']:.3f}" if its["threshold"] is not None else ""
         title += f", test {test[name]:.4f}" if name in test else ""
-        console.table(title, ("", "cross-fitted", "95% interval", "dev", "weight", *also), rows)
+        console.table(title, ("", "cross-fitted", "95% interval", "weight", *also), rows)

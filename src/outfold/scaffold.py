@@ -63,7 +63,9 @@ def scaffold(
     unseen = [column for column in train if column not in (id, *shared) and not _is_text(train[column], 200)]
     names = _target_names(train, unseen, sample, id)
     if not names:
-        raise InputError(f"{train_path} has no label column that {test_path} lacks. Remove the labels from the test file.")
+        raise InputError(
+            f"{train_path} has no label column that {test_path} lacks. Remove the labels from the test file."
+        )
     group = _group(train, test, [column for column in train if column not in (id, *names, *options)], texts)
 
     def relative(file: Path) -> str:
@@ -71,17 +73,27 @@ def scaffold(
 
     stem = path.absolute().parent.name if path.stem == "competition" else path.stem
     lines = ["# Inferred by outfold init. Check each line, above all the metric."]
-    lines += _pairs(name=re.sub(r"[^\w.+-]+", "-", stem).strip(".+-") or "competition", id=id, text=texts if texts[1:] else texts[0])
+    lines += _pairs(
+        name=re.sub(r"[^\w.+-]+", "-", stem).strip(".+-") or "competition", id=id, text=texts if texts[1:] else texts[0]
+    )
     lines += ["", "[files]", *_pairs(train=relative(train_path), test=relative(test_path))]
-    lines += _pairs(sample_submission=sample_path and relative(sample_path), encoding=encoding if encoding != "utf-8" else None)
+    lines += _pairs(
+        sample_submission=sample_path and relative(sample_path), encoding=encoding if encoding != "utf-8" else None
+    )
     lines += ["", "[folds]", "count = 5"]
-    lines.append(f"{_pairs(group=group)[0]}  # Rows that share it stay in one fold." if group else '# group = "<column>"')
+    lines.append(
+        f"{_pairs(group=group)[0]}  # Rows that share it stay in one fold." if group else '# group = "<column>"'
+    )
     for name in names:
         target = _target(train, name, sample, id, options, metric)
         others = ", ".join(its for its in METRICS_FOR[target["kind"]] if its != target["metric"])
         table = _pairs(**target)
         table[1] += f"  # Or: {others}"
-        lines += ["", f"[targets.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else json.dumps(name, ensure_ascii=False)}]", *table]
+        lines += [
+            "",
+            f"[targets.{name if re.fullmatch('[A-Za-z0-9_-]+', name) else json.dumps(name, ensure_ascii=False)}]",
+            *table,
+        ]
     write(path, ("\n".join(lines) + "\n" + _MEMBERS).encode())
     return path
 
@@ -94,7 +106,11 @@ def _is_text(cells: pd.Series, least_distinct: int = 3) -> bool:
     """Words in most rows, and not just a few categories."""
     some = cells[cells != ""].head(5000)
     wordy = some.map(_WORDY.search).astype(bool)
-    return len(some) > 0 and wordy.mean() > 0.3 and some.nunique() >= max(min(least_distinct, len(some) // 2), len(some) // 100)
+    return (
+        len(some) > 0
+        and wordy.mean() > 0.3
+        and some.nunique() >= max(min(least_distinct, len(some) // 2), len(some) // 100)
+    )
 
 
 def _id(train: pd.DataFrame, test: pd.DataFrame, sample: pd.DataFrame | None) -> str:
@@ -119,7 +135,9 @@ def _target_names(train: pd.DataFrame, unseen: list[str], sample: pd.DataFrame |
     header = [fold_name(column) for column in sample if column != id]
     for column in labelled:
         classes = set(train[column]) - {""}
-        if len(classes) == len(header) and all(any(its.endswith(fold_name(label)) for its in header) for label in classes):
+        if len(classes) == len(header) and all(
+            any(its.endswith(fold_name(label)) for its in header) for label in classes
+        ):
             return [column]
     return _target_names(train, unseen, None, id)[-1:]
 
@@ -130,7 +148,11 @@ def _group(train: pd.DataFrame, test: pd.DataFrame, columns: list[str], texts: l
         cells = train[column][train[column] != ""]
         if 10 <= cells.nunique() <= 0.8 * len(cells) and (column not in texts or texts[1:]):
             is_name = bool(_ID.search(fold_name(column))) or "group" in fold_name(column)
-            if (column in test and test[column].isin(set(cells)).mean() < 0.1) or (is_name and column not in test) or "group" in fold_name(column):
+            if (
+                (column in test and test[column].isin(set(cells)).mean() < 0.1)
+                or (is_name and column not in test)
+                or "group" in fold_name(column)
+            ):
                 return column
     return None
 

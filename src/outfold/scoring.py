@@ -31,7 +31,9 @@ def score(competition: Competition, submission: Path, gold: Path) -> dict[str, f
         if not scored.any():
             raise InputError(f"{gold} has no label for {name}. Give the file with the test labels.")
         answers = [_answers(table[scored], column, targets[name]) for column in layout.columns[name]]
-        scores[name] = metrics.score(targets[name], values[scored], np.column_stack(answers) if answers[1:] else answers[0])
+        scores[name] = metrics.score(
+            targets[name], values[scored], np.column_stack(answers) if answers[1:] else answers[0]
+        )
     return scores
 
 

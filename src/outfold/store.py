@@ -75,7 +75,9 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
     return table.to_csv(index=False, float_format="%.10g", lineterminator="\n").encode()
 
 
-def write(space: Workspace, selection: Selection, member: str, predictions: Predictions, record: dict[str, Any]) -> None:
+def write(
+    space: Workspace, selection: Selection, member: str, predictions: Predictions, record: dict[str, Any]
+) -> None:
     rows, folds = space.held_out(selection)
     targets, files = space.data.targets, paths(space, member)
     oof = to_frame(rows.ids, predictions["oof"], targets)
@@ -92,10 +94,12 @@ def write(space: Workspace, selection: Selection, member: str, predictions: Pred
 
 def is_current(space: Workspace, protocol: str, member: str, record: dict[str, Any]) -> bool:
     """Whether the data and settings are still those of the record. The weights of a backbone are not looked at."""
-    settings = space.competition.members.get(member)
-    now = settings.model_dump(mode="json") if settings else {}
-    same = all(now.get(key, value) == value for key, value in record["settings"].items())
-    return same and record["data"] == data_key(space, protocol, member)
+    if settings := space.competition.members.get(member):
+        # A setting that is newer than the record had its default then.
+        defaults = {key: field.default for key, field in type(settings).model_fields.items()}
+        if defaults | record["settings"] != settings.model_dump(mode="json"):
+            return False
+    return record["data"] == data_key(space, protocol, member)
 
 
 def current_members(space: Workspace) -> list[str]:
@@ -103,7 +107,9 @@ def current_members(space: Workspace) -> list[str]:
     names = []
     for name in space.stored_members():
         record = read_record(paths(space, name)["record"])
-        if "data" not in record or (record["protocol"] != "dev" and is_current(space, record["protocol"], name, record)):
+        if "data" not in record or (
+            record["protocol"] != "dev" and is_current(space, record["protocol"], name, record)
+        ):
             names.append(name)
     if not names:
         raise InputError(f"{space.oof} has no OOF file of the present data. Run: outfold train {space.reference}")

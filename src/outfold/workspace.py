@@ -85,7 +85,9 @@ class Workspace:
             if path.exists() and (files := files_in(path)):
                 return max(files, key=lambda file: file.stat().st_size)
         fetchable = any(key.startswith(name) for key in self.competition.downloads)
-        raise InputError(f"{self.input / name} is missing. {'Add --download, or put' if fetchable else 'Put'} it there.")
+        raise InputError(
+            f"{self.input / name} is missing. {'Add --download, or put' if fetchable else 'Put'} it there."
+        )
 
     def select(self, profile: str | None = None, members: Sequence[str] = ()) -> Selection:
         profiles = self.competition.profiles

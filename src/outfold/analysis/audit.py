@@ -26,7 +26,9 @@ def audit(space: Workspace) -> dict[str, str]:
         for name, its in splits.items()
     ).reset_index(drop=True)
     rows["same"], distinct = pd.factorize(rows["text"])
-    copies = rows.assign(first=rows.groupby("same")["id"].transform("first"), of=rows.groupby("same")["split"].transform("first"))
+    copies = rows.assign(
+        first=rows.groupby("same")["id"].transform("first"), of=rows.groupby("same")["split"].transform("first")
+    )
     originals = rows.drop_duplicates("same").reset_index(drop=True)
     near = near_duplicates([" ".join(text.split(maxsplit=_WORDS)[:_WORDS]) for text in distinct])
     similar = originals.iloc[near[:, 1]].assign(
@@ -39,7 +41,8 @@ def audit(space: Workspace) -> dict[str, str]:
     }
     train, test = (rows["text"][rows["split"] == name] for name in ("train", "test"))
     if (auc := drift(train, test)) is not None:
-        verdict = "they differ, so OOF scores may not hold on test" if auc > 0.65 else "they look alike"
+        chance = 0.55 + min(len(train), len(test)) ** -0.5
+        verdict = "they differ, so OOF scores may not hold on test" if auc > chance else "they look alike"
         findings["train against test"] = f"AUC {auc:.2f} for telling them apart: {verdict}"
     return findings
 
@@ -98,5 +101,7 @@ def drift(train: pd.Series, test: pd.Series) -> float | None:
     features = TfidfVectorizer(token_pattern=r"\S+", sublinear_tf=True).fit_transform(pd.concat(sides))
     is_test = np.repeat([0.0, 1.0], list(map(len, sides)))
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    scores = cross_val_predict(LogisticRegression(solver="liblinear"), features, is_test, cv=folds, method="decision_function")
+    scores = cross_val_predict(
+        LogisticRegression(solver="liblinear"), features, is_test, cv=folds, method="decision_function"
+    )
     return metrics.score(Target(kind="binary", metric="auc"), is_test, scores)

@@ -32,7 +32,9 @@ def write_report(blend: Blend) -> Path:
         folds=space.competition.folds.count if blend.cross_fitted else None,
         left_out=blend.left_out,
         targets={name: _target(blend, study, name) for name in blend.targets},
-        lengths=figures.length_figure({title: {split: its[title] for split, its in measures.items()} for title in measures["train"]}),
+        lengths=figures.length_figure(
+            {title: {split: its[title] for split, its in measures.items()} for title in measures["train"]}
+        ),
     )
     path = space.submission(blend.selection, ".html")
     write(path, page.encode())

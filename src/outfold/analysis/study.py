@@ -58,8 +58,12 @@ class Study:
             columns[name] = store.label_cells(target, self._rows.labels[name])
             for system in (*self._covering(name), BLEND):
                 values = self.values(name, system).reshape(len(table), -1).T
-                columns.update((f"{column}:{system}", its) for column, its in zip(target.columns(name), values, strict=True))
-        return pd.concat([table.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, table.index)], axis=1)
+                columns.update(
+                    (f"{column}:{system}", its) for column, its in zip(target.columns(name), values, strict=True)
+                )
+        return pd.concat(
+            [table.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, table.index)], axis=1
+        )
 
     def leaderboard(self) -> pd.DataFrame:
         """Each member, the blend and the best constant answer, best first by the first target."""
@@ -80,7 +84,10 @@ class Study:
         systems = {system: self.answers(name, system) for system in (*self._covering(name), BLEND)}
         for key, rows in pd.Series(np.arange(len(truth))).groupby(keys.reset_index(drop=True), observed=True):
             its = rows.to_numpy()
-            scores = {system: metrics.score(self._blend.targets[name], truth[its], said[its]) for system, said in systems.items()}
+            scores = {
+                system: metrics.score(self._blend.targets[name], truth[its], said[its])
+                for system, said in systems.items()
+            }
             scored[key] = {"rows": int((~np.isnan(truth[its])).sum()), **scores}
         return pd.DataFrame.from_dict(scored, orient="index").rename_axis(keys.name)
 
@@ -91,7 +98,9 @@ class Study:
         known, columns = ~np.isnan(truth), {}
         for system in (*self._covering(name), BLEND):
             values = self.values(name, system)[known]
-            columns[system] = 1 - metrics.true_class_probability(truth[known], values) if values.ndim > 1 else values - truth[known]
+            columns[system] = (
+                1 - metrics.true_class_probability(truth[known], values) if values.ndim > 1 else values - truth[known]
+            )
         return pd.DataFrame(columns, self._rows.ids[known].rename("id"))
 
     def correlations(self, target: str | None = None) -> pd.DataFrame:
@@ -107,17 +116,25 @@ class Study:
         table = self._rows.table.iloc[rows][[*self._blend.space.competition.text, *its.options]].set_axis(errors.index)
         values = self.values(name, member)[rows]
         predicted = store.label_cells(its, values.argmax(1).astype(float)) if its.has_columns else values
-        return table.assign(label=store.label_cells(its, self._rows.labels[name][rows]), predicted=predicted, error=errors)
+        return table.assign(
+            label=store.label_cells(its, self._rows.labels[name][rows]), predicted=predicted, error=errors
+        )
 
     def compare(self, a: System, b: System, target: str | None = None) -> pd.Series:
         """A paired bootstrap over groups: both scores, a minus b with its 95% interval, and how often a is better."""
         name = self._target(target)
-        its, truth, said = self._blend.targets[name], self._rows.labels[name], [self.answers(name, one) for one in (a, b)]
+        its, truth, said = (
+            self._blend.targets[name],
+            self._rows.labels[name],
+            [self.answers(name, one) for one in (a, b)],
+        )
         first, second = (metrics.score(its, truth, answers) for answers in said)
         differences = resampled_scores(its, truth, self._blend.groups, *said) @ [1, -1]
         low, high = interval(differences)
         better = float(np.mean(np.sign(metrics.METRICS[its.metric].sign * differences) + 1) / 2)
-        return pd.Series({"a": first, "b": second, "difference": first - second, "low": low, "high": high, "a_better": better})
+        return pd.Series(
+            {"a": first, "b": second, "difference": first - second, "low": low, "high": high, "a_better": better}
+        )
 
     def without_each(self, target: str | None = None) -> pd.DataFrame:
         """What a least-squares blend of all members scores without each one, and what it loses (above 0: needed)."""

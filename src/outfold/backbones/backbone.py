@@ -11,7 +11,6 @@ import transformers
 
 from outfold.backbones.packing import Tokens
 from outfold.backbones.stack import Stack, WholeStack, stack_class
-from outfold.console import note
 from outfold.errors import InputError
 from outfold.training.device import hardware
 
@@ -61,9 +60,9 @@ class Backbone:
             positions -= self.config.pad_token_id + 1
         return min(wanted, self.tokenizer.model_max_length, positions if positions > 0 else wanted)
 
-    def tokenize(self, texts: Sequence[Sequence[str]], max_length: int) -> list[Tokens]:
+    def tokenize(self, texts: Sequence[Sequence[str]], limit: int) -> list[Tokens]:
         """One input for each row of text columns: the first column, paired with the rest."""
-        limit, items = self.limit(max_length), []
+        items = []
         most, separator = _MOST_CHARACTERS * limit, f" {self.tokenizer.sep_token or ''} "
         for start in range(0, len(texts), 4096):
             chunk = texts[start : start + 4096]
@@ -78,11 +77,6 @@ class Backbone:
         highest = max(getattr(self.config, "type_vocab_size", 1) - 1, 0)
         kinds = np.array(types, np.int8).clip(max=highest)
         return Tokens(np.array(ids, np.int32), kinds, None if branches is None else np.array(branches, np.int16))
-
-
-def report_cut(cut: int, total: int, limit: int) -> None:
-    if cut:
-        note(f"  {cut:,} of {total:,} texts ({cut / total:.1%}) are cut to {limit} tokens.")
 
 
 @lru_cache(maxsize=2)

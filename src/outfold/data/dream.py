@@ -49,7 +49,9 @@ def _rows(dialogue: Any, number: int, path: Path) -> list[list[str]]:
     if not _are_texts(turns, 1) or not isinstance(questions, list):
         raise InputError(f"{path}: dialogue {name} is malformed. Give it a list of turns and a list of questions.")
     if sum(map(len, turns)) > MAX_TEXT_CHARACTERS:
-        raise InputError(f"{path}: dialogue {name} is over the limit of {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
+        raise InputError(
+            f"{path}: dialogue {name} is over the limit of {MAX_TEXT_CHARACTERS:,} characters. Shorten it."
+        )
     rows = []
     for place, question in enumerate(questions, 1):
         where = f"{path}: question {name}:{place}"

@@ -124,8 +124,12 @@ def _choices(table: pd.DataFrame, column: str, target: Target, values: np.ndarra
     ]
     if by_text.count(-1) < (values < 0).sum():
         values = np.array(by_text, float)
-    bad = [i < 0 or (i >= len(row) or not row[int(i)] if i == i else False) for i, row in zip(values, options, strict=True)]
+    bad = [
+        i < 0 or (i >= len(row) or not row[int(i)] if i == i else False) for i, row in zip(values, options, strict=True)
+    ]
     if any(bad):
-        remedy = f"Give the option's text or one of {', '.join(target.classes)}; or list classes = [...] for the target."
+        remedy = (
+            f"Give the option's text or one of {', '.join(target.classes)}; or list classes = [...] for the target."
+        )
         raise fault(table, column, np.array(bad), f"which is not among the row's options. {remedy}")
     return values

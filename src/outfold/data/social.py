@@ -1,6 +1,7 @@
 """ekphrasis without its downloads: the word statistics come from symspellpy's package instead."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Collection
 from functools import cache
@@ -12,6 +13,7 @@ from ekphrasis.classes.segmenter import Pdist, Segmenter
 from ekphrasis.classes.spellcorrect import SpellCorrector
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
+warnings.filterwarnings("ignore", category=FutureWarning, module="ekphrasis")
 _LONG_RUN = re.compile(r"(\S{40,})")  # ekphrasis is worse than linear in a word's length, so it never sees these.
 _LONGEST_CORRECTED = 20
 _PLAIN_WORD = re.compile(r"(?<![\w'@#/.<])[a-z]{4,20}(?![\w'/>])")
@@ -27,7 +29,10 @@ class _Segmenter(Segmenter):
     def __init__(self, unigrams: dict[str, int], bigrams: dict[str, int]) -> None:
         self.N, self.L = sum(unigrams.values()), 20
         # The two lists come from corpora of different sizes; no pair may be more common than its first word.
-        scale = min(unigrams[word] / sum(n for pair, n in bigrams.items() if pair.startswith(f"{word}_")) for word in ("of", "the"))
+        scale = min(
+            unigrams[word] / sum(n for pair, n in bigrams.items() if pair.startswith(f"{word}_"))
+            for word in ("of", "the")
+        )
         self.Pw = Pdist(unigrams, self.N, self.unk_probability)
         self.P2w = Pdist({pair: max(1, count * scale) for pair, count in bigrams.items()}, self.N)
         self.case_split = ExManager().get_compiled()["camel_split"]

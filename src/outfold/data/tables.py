@@ -96,7 +96,9 @@ def align(table: pd.DataFrame, column: str, ids: pd.Index, source: str) -> pd.Da
         raise fault(table, column, ~known, f"which is not an id of {source}. Use the file made for this data.")
     if len(own) < len(ids):
         missing = ids[~ids.isin(own)]
-        raise InputError(f"{table.attrs['path']} lacks {len(missing)} ids of {source}, such as '{missing[0]}'. Add them.")
+        raise InputError(
+            f"{table.attrs['path']} lacks {len(missing)} ids of {source}, such as '{missing[0]}'. Add them."
+        )
     return table.iloc[own.get_indexer(ids)]
 
 

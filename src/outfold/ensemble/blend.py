@@ -103,7 +103,9 @@ class Blend:
         summary |= {"baseline": metrics.baseline(target, truth), **rule.model_dump(mode="json"), "members": {}}
         for member in rule.weights:
             alone = problem.only([member])
-            scores = self._scores(alone, alone.tune(), alone.predictions[member][name], self.quick_answers(name, [member]))
+            scores = self._scores(
+                alone, alone.tune(), alone.predictions[member][name], self.quick_answers(name, [member])
+            )
             summary["members"][member] = scores
         return {"summary": summary, "folds": [its.model_dump(mode="json") for its in rules]}
 
@@ -115,6 +117,8 @@ class Blend:
             scores["dev"] = metrics.score(target, dev.labels[name], rule.answers(name, target, predictions))
         if target.kind == "binary":
             said = answers if metrics.wants_labels(target) else values >= 0.5
-            scores |= {metric: metrics.score(target, truth, said, metric) for metric in ("accuracy", "precision", "recall")}
+            scores |= {
+                metric: metrics.score(target, truth, said, metric) for metric in ("accuracy", "precision", "recall")
+            }
             scores["auc"] = metrics.score(target, truth, values, "auc")
         return scores

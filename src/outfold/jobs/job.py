@@ -73,7 +73,9 @@ class Job:
 def is_fitted(folder: Path) -> bool:
     """Whether a job's weights are all there, at the size they were written with."""
     try:
-        return all((folder / name).stat().st_size == size for name, size in read_json(folder / "job.json")["files"].items())
+        return all(
+            (folder / name).stat().st_size == size for name, size in read_json(folder / "job.json")["files"].items()
+        )
     except (OSError, OutfoldError):
         return False
 
@@ -134,7 +136,9 @@ def _execute(job: Job, splits: dict[str, Split], root: Path, features: Features)
         with atomic(folder) as scratch:
             scratch.mkdir()
             model.save(scratch)
-            sizes = {str(file.relative_to(scratch)): file.stat().st_size for file in scratch.rglob("*") if file.is_file()}
+            sizes = {
+                str(file.relative_to(scratch)): file.stat().st_size for file in scratch.rglob("*") if file.is_file()
+            }
             about = {"format": store.FORMAT, "seed": seed, "seconds": round(time.perf_counter() - started, 2)}
             (scratch / "job.json").write_bytes(json_bytes(about | {"files": sizes} | _environment()))
     for checkpoint in folder.parent.glob(f"{folder.name}.*.checkpoint"):

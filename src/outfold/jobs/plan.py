@@ -119,7 +119,10 @@ class Plan:
                 outputs["dev"] = self._part("dev")
         judged = dev and (dev.key, [target.metric for target in spec.targets.values()])
         inputs = (spec.identity, fold, [part.key for part in fit], judged, taught)
-        return [Job(spec, fold, seed, digest(*inputs, seed), tuple(fit), dev, outputs) for seed in dict.fromkeys(spec.settings.seeds)]
+        return [
+            Job(spec, fold, seed, digest(*inputs, seed), tuple(fit), dev, outputs)
+            for seed in dict.fromkeys(spec.settings.seeds)
+        ]
 
     def _twins(self, held: np.ndarray) -> np.ndarray:
         """The dev rows that share a text or a group with the held-out rows, and so would leak."""

@@ -24,7 +24,9 @@ def pending(plan: Plan) -> dict[str, list[Job]]:
         if name in names:  # A student needs its teachers' own fold predictions.
             names.update(plan.members[name].teachers)
     root = plan.space.models
-    return {name: [job for job in its.jobs if not job.is_done(root)] for name, its in plan.members.items() if name in names}
+    return {
+        name: [job for job in its.jobs if not job.is_done(root)] for name, its in plan.members.items() if name in names
+    }
 
 
 def check(plan: Plan) -> dict[str, list[Job]]:

@@ -40,6 +40,10 @@ class Model:
     def check(self) -> None:
         """Raise InputError for whatever would stop the model later. Runs before any member trains."""
 
+    def cut(self, texts: Sequence[Text]) -> tuple[int, int] | None:
+        """For the audit: how many of these texts are over the model's limit, and that limit in tokens."""
+        return None
+
     def prepare(self, texts: Sequence[Text]) -> Sequence[Any]:
         """One item for each text, without labels. It runs on an instance of its own and serves every fold."""
         return [str(text) for text in texts]

@@ -1,7 +1,6 @@
 """The humor paper's baseline (its section 3.3.1), in Keras 3 on torch."""
 
 import os
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -57,7 +56,11 @@ class BiLSTMNetwork(Network):
         for i, units in enumerate(_DENSE):
             layers.append(keras.layers.Dense(units, "relu", kernel_initializer="he_uniform", name=f"dense{i}"))
             # torch's dropout, whose random state a checkpoint holds.
-            layers.append(keras.layers.Lambda(lambda x: nn.functional.dropout(x, settings.dropout, self.training), lambda shape: shape))
+            layers.append(
+                keras.layers.Lambda(
+                    lambda x: nn.functional.dropout(x, settings.dropout, self.training), lambda shape: shape
+                )
+            )
         self.dense = keras.Sequential([*layers, keras.layers.Dense(objective.width, name="output")], name="head")
 
     def learned(self) -> dict[str, Tensor]:
@@ -72,7 +75,9 @@ class BiLSTMNetwork(Network):
         return rows, torch.from_numpy(lengths).to(hardware().device)
 
     def embed(self, batch: tuple[np.ndarray, Tensor]) -> Tensor:
-        rows, vectors = (torch.from_numpy(its).to(hardware().device) for its in (batch[0], self.vectors[batch[0].clip(0)]))
+        rows, vectors = (
+            torch.from_numpy(its).to(hardware().device) for its in (batch[0], self.vectors[batch[0].clip(0)])
+        )
         return torch.where(rows[..., None] < 0, nn.functional.embedding((-1 - rows).clamp(min=0), self.tags), vectors)
 
     def forward(self, batch: tuple[np.ndarray, Tensor], states: Tensor) -> Tensor:
@@ -91,12 +96,16 @@ class BiLSTM(Neural):
         return load_glove(self.context.files["glove"], self.context.digests["glove"], self.context.cache)
 
     def check(self) -> None:
-        assert self.glove.rows
+        assert self.glove.rows  # Reading it finds a bad file.
+
+    def cut(self, texts: Sequence[Text]) -> tuple[int, int]:
+        limit = self.settings.max_length
+        return sum(len(str(text).split()) > limit for text in texts), limit
 
     def prepare(self, texts: Sequence[Text]) -> list[np.ndarray]:
         """Rows of GloVe, with the tags and unknown words below 0. Words are split at spaces, as in the paper."""
         rows = self.glove.rows | {tag: -1 - i for i, tag in enumerate(_TAGS)}
-        words = (re.findall(r"\S+", str(text))[: self.settings.max_length] or [""] for text in texts)
+        words = (str(text).split()[: self.settings.max_length] or [""] for text in texts)
         items = [np.array([rows.get(word, -1) for word in its]) for its in words]
         note(f"  GloVe covers {np.mean(np.concatenate(items) != -1):.1%} of the words in {len(items):,} texts.")
         return items

@@ -1,6 +1,7 @@
 """Word and character TF-IDF, with logistic or ridge regression for each target."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -69,4 +70,4 @@ class Linear(Shallow):
         matrix.data *= self.arrays["idf"][matrix.indices]
         # Each block gets unit length by itself, or the many character n-grams would drown the words.
         edges = np.unique([*np.searchsorted(kept, np.arange(0, width, ngrams.WIDTH)), len(kept)])
-        return sparse.hstack([normalize(matrix[:, a:b]) for a, b in zip(edges, edges[1:], strict=False)], format="csr")
+        return sparse.hstack([normalize(matrix[:, a:b]) for a, b in pairwise(edges)], format="csr")

@@ -37,7 +37,9 @@ class OptionScorer(Shallow):
 
     def fit(self, items: Sequence[np.ndarray], labels: Values, training: Training) -> None:
         (answers,) = labels.values()
-        leads = [np.delete(items[row][(right := answers[row].argmax())] - items[row], right, 0) for row in labelled(answers)]
+        leads = [
+            np.delete(items[row][(right := answers[row].argmax())] - items[row], right, 0) for row in labelled(answers)
+        ]
         differences = np.concatenate(leads)
         differences = differences[~np.isnan(differences[:, 0])]
         both = np.concatenate([differences, -differences])

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from torch import nn
 
-from outfold.backbones.backbone import Backbone, open_backbone, report_cut
+from outfold.backbones.backbone import Backbone, open_backbone
 from outfold.backbones.cache import attach_states
 from outfold.backbones.packing import Tokens
 from outfold.backbones.stack import WholeStack
@@ -31,11 +31,17 @@ class OnBackbone(Model):
         if self.layers != (self.settings.layers or self.layers) and self.backbone.family is WholeStack:
             note(f"A {self.backbone.config.model_type} backbone cannot be cut into layers, so it trains whole.")
 
+    @property
+    def limit(self) -> int:
+        return self.backbone.limit(self.settings.max_length)
+
+    def cut(self, texts: Sequence[Text]) -> tuple[int, int]:
+        items = self.backbone.tokenize([text.parts for text in texts], self.limit + 1)
+        return sum(len(item) > self.limit for item in items), self.limit
+
     def encode(self, texts: Sequence[Text], layer: int) -> list[Tokens]:
         """Tokens, with their states as they enter `layer`."""
-        limit = self.backbone.limit(self.settings.max_length)
-        items = self.backbone.tokenize([text.parts for text in texts], limit)
-        report_cut(sum(len(item) >= limit for item in items), len(items), limit)
+        items = self.backbone.tokenize([text.parts for text in texts], self.limit)
         attach_states(items, self.backbone, layer, self.context.cache)
         return items
 

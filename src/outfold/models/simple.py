@@ -12,7 +12,6 @@ import torch
 from safetensors.torch import load_file, save_file
 from scipy.special import softmax
 
-from outfold.backbones.backbone import report_cut
 from outfold.data.text import Text
 from outfold.models.base import Training, Values, labelled
 from outfold.models.pretrained import OnBackbone
@@ -24,12 +23,9 @@ class SimpleTransformers(OnBackbone):
     models: dict[str, Any]
 
     def check(self) -> None:
-        assert self.backbone.tokenizer
+        assert self.backbone.tokenizer  # Opening them finds a damaged checkpoint.
 
     def prepare(self, texts: Sequence[Text]) -> list[list[str]]:
-        limit = self.backbone.limit(self.settings.max_length)
-        tokens = self.backbone.tokenize([text.parts for text in texts], limit)
-        report_cut(sum(len(item) >= limit for item in tokens), len(texts), limit)
         return [[text.parts[0], *([" ".join(text.parts[1:])] if text.parts[1:] else [])] for text in texts]
 
     def _new(self, name: str, seed: int = 1) -> Any:
@@ -42,7 +38,7 @@ class SimpleTransformers(OnBackbone):
             num_train_epochs=settings.epochs,
             train_batch_size=settings.batch_size,
             learning_rate=settings.lr,
-            max_seq_length=self.backbone.limit(settings.max_length),
+            max_seq_length=self.limit,
             manual_seed=seed,
             silent=True,
             no_save=True,
@@ -71,7 +67,9 @@ class SimpleTransformers(OnBackbone):
         for name, target in self.targets.items():
             rows = labelled(labels[name])
             values = labels[name][rows].argmax(1) if target.has_columns else labels[name][rows]
-            table = pd.DataFrame([items[row] for row in rows], columns=["text_a", "text_b"] if items[0][1:] else ["text"])
+            table = pd.DataFrame(
+                [items[row] for row in rows], columns=["text_a", "text_b"] if items[0][1:] else ["text"]
+            )
             table["labels"] = values.astype(float if target.kind == "regression" else int)
             self.models[name] = model = self._new(name, training.seed)
             with tempfile.TemporaryDirectory(dir=self.context.cache) as scratch, warnings.catch_warnings():

@@ -31,7 +31,11 @@ def require_nli_head(backbone: Backbone, name: str) -> None:
 def pooler(backbone: Backbone) -> nn.Module:
     """A copy of the layer between the class token and the classifier, or a new one where there is none."""
     model, width = backbone.pretrained, backbone.config.hidden_size
-    owners = getattr(model, "pooler", None), getattr(model.base_model, "pooler", None), getattr(model, "classifier", None)
+    owners = (
+        getattr(model, "pooler", None),
+        getattr(model.base_model, "pooler", None),
+        getattr(model, "classifier", None),
+    )
     found = (getattr(owner, "dense", owner) for owner in owners)
     dense = next((its for its in found if isinstance(its, nn.Linear) and its.out_features == width), None)
     activation = nn.GELU() if backbone.family is DebertaStack else nn.Tanh()

@@ -56,7 +56,9 @@ class Composer:
         new = [text for text in dict.fromkeys(texts) if text not in self._pieces]
         if new:
             spaced = [f" {text[: 32 * self.limit]}" for text in new]
-            self._pieces.update(zip(new, self.backbone.tokenizer(spaced, add_special_tokens=False)["input_ids"], strict=True))
+            self._pieces.update(
+                zip(new, self.backbone.tokenizer(spaced, add_special_tokens=False)["input_ids"], strict=True)
+            )
 
     def _hypothesis(self, text: str) -> list[int]:
         return self._pieces[text][-(self.limit // 2) :]  # The option comes last, and matters most.
@@ -94,7 +96,9 @@ class Composer:
         tokens = self.backbone.tokens(ids, types, branches if self.shared else None)
         return Passage(tokens, context, np.repeat(np.array(order, int), [len(kept[turn]) for turn in order])), places
 
-    def question(self, turns: Sequence[str], scores: np.ndarray, hypotheses: Sequence[str], most: int | None = None) -> Question:
+    def question(
+        self, turns: Sequence[str], scores: np.ndarray, hypotheses: Sequence[str], most: int | None = None
+    ) -> Question:
         """`scores` is (turns, options). Each option brings its `most` best turns to its passage; by default, all."""
         passages, options = [], []
         every = list(range(len(hypotheses)))

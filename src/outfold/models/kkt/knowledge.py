@@ -41,7 +41,7 @@ _PHRASES = {
 }
 _ABOUT_WORDS = ("externalurl", "etymologically", "formof", "derivedfrom", "dbpedia")  # These say nothing of the world.
 # Tagged as verbs, but they carry no content and have thousands of facts.
-_AUXILIARIES = frozenset("am is are was were be been being do does did done have has had having don didn doesn isn".split())  # noqa: SIM905
+_AUXILIARY = re.compile("am|is|isn|are|was|were|be|been|being|do|does|did|done|don|didn|doesn|have|has|had|having")
 _SPEAKER = re.compile(r"^\w[\w ]{0,19}:\s")
 _stem: Callable[[str], str] = lru_cache(2**16)(PorterStemmer().stem)
 _tagger = PatternTagger()
@@ -60,7 +60,7 @@ def content_words(text: str) -> list[str]:
     tokens = re.findall(r"\w+|'\w+|[^\w\s]", _SPEAKER.sub("", text))
     tagged = _tagger.tag(" ".join(tokens), tokenize=False) if tokens else []
     words = (word.lower() for word, tag in tagged if tag[:2] in ("NN", "VB", "JJ"))
-    return [word for word in words if word.isalpha() and len(word) > 1 and word not in _AUXILIARIES]
+    return [word for word in words if word.isalpha() and len(word) > 1 and not _AUXILIARY.fullmatch(word)]
 
 
 class Knowledge:
@@ -76,9 +76,9 @@ class Knowledge:
             for triple in read_triples(source):
                 terms = (triple.head, triple.tail)
                 useful = triple.head != triple.tail and not triple.relation.lower().startswith(_ABOUT_WORDS)
-                if triple.weight >= min_weight and useful and triple.relation and all(terms):
-                    if all(in_vocabulary(word) for term in terms for word in term.split()):
-                        yield from ((_stem(term), triple.weight, sentence(triple)) for term in terms if " " not in term)
+                kept = triple.weight >= min_weight and useful and triple.relation and all(terms)
+                if kept and all(in_vocabulary(word) for term in terms for word in term.split()):
+                    yield from ((_stem(term), triple.weight, sentence(triple)) for term in terms if " " not in term)
 
         def make(path: Path) -> None:
             with closing(sqlite3.connect(path)) as database, database:
@@ -86,7 +86,9 @@ class Knowledge:
                     "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32000;"
                     "CREATE TABLE facts (word, weight, fact, PRIMARY KEY (word, fact)) WITHOUT ROWID"
                 )
-                insert = "INSERT INTO facts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET weight = max(weight, excluded.weight)"
+                insert = (
+                    "INSERT INTO facts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET weight = max(weight, excluded.weight)"
+                )
                 if database.executemany(insert, entries()).rowcount < 1:
                     raise InputError(
                         f"{source} has no English fact with a weight of at least {min_weight} whose words are in the "

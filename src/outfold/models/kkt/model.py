@@ -86,7 +86,9 @@ class KKT(Reader, Neural):
         if self.settings.uses("scorer"):
             # Scores change nothing where every turn is a key turn.
             rows = [row for row, its in enumerate(turns) if len(its) > (0 if score_all else self.settings.key_turns)]
-            wanted = [Dialogue([dialogues[row].turns[i] for i in turns[row]], dialogues[row].hypotheses) for row in rows]
+            wanted = [
+                Dialogue([dialogues[row].turns[i] for i in turns[row]], dialogues[row].hypotheses) for row in rows
+            ]
             scorer = TurnScorer(self.open("scorer"), self.settings.share_context, self.context.cache)
             for row, its in zip(rows, scorer(wanted), strict=True):
                 scores[row][turns[row]] = its
@@ -110,10 +112,12 @@ class KKT(Reader, Neural):
         pairs = [
             pair
             for its in readings
-            for pair in zip(its.question.passages + its.question.options, its.passage_facts + its.option_facts, strict=True)
+            for pair in zip(
+                its.question.passages + its.question.options, its.passage_facts + its.option_facts, strict=True
+            )
         ]
         new = sorted({fact for _, facts in pairs for fact in facts} - self._encoded_facts.keys())
-        tokens = self.backbone.tokenize([[fact] for fact in new], _FACT_TOKENS)
+        tokens = self.backbone.tokenize([[fact] for fact in new], self.backbone.limit(_FACT_TOKENS))
         attach_states(tokens, self.backbone, self.layers[1], self.context.cache)
         self._encoded_facts.update(zip(new, tokens, strict=True))
         for owner, facts in pairs:

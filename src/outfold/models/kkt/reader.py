@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from outfold.backbones.backbone import report_cut
 from outfold.backbones.cache import attach_states
 from outfold.backbones.stack import WholeStack
 from outfold.data.text import Text
@@ -26,16 +25,24 @@ class Reader(OnBackbone):
         names, turns = self.settings.speakers, (turn.partition(":") for turn in text.turns)
         return Dialogue([names.get(tag, tag) + colon + rest for tag, colon, rest in turns], text.hypotheses)
 
+    def _tokenized(self, texts: Sequence[Text]) -> tuple[Composer, list[Dialogue]]:
+        composer, dialogues = Composer(self.backbone, self.limit, self.settings.share_context), list(map(self.dialogue, texts))
+        composer.learn(text for dialogue in dialogues for text in (*dialogue.turns, *dialogue.hypotheses))
+        return composer, dialogues
+
+    def cut(self, texts: Sequence[Text]) -> tuple[int, int]:
+        composer, dialogues = self._tokenized(texts)
+        return sum(composer.overflows(*dialogue) for dialogue in dialogues), self.limit
+
     def compose(
         self, texts: Sequence[Text], scores: Sequence[np.ndarray] | None = None, most: int | None = None
     ) -> list[Question]:
         """With `scores`, each option's `most` best turns. Without, all that fit: those that share most words."""
-        composer = Composer(self.backbone, self.settings.max_length, self.settings.share_context)
-        dialogues = list(map(self.dialogue, texts))
-        composer.learn(text for dialogue in dialogues for text in (*dialogue.turns, *dialogue.hypotheses))
-        report_cut(sum(composer.overflows(*dialogue) for dialogue in dialogues), len(texts), composer.limit)
+        composer, dialogues = self._tokenized(texts)
         questions = []
-        for text, (turns, hypotheses), its in zip(texts, dialogues, scores or map(overlap_scores, dialogues), strict=True):
+        for text, (turns, hypotheses), its in zip(
+            texts, dialogues, scores or map(overlap_scores, dialogues), strict=True
+        ):
             questions.append(composer.question(turns, its, hypotheses, most))
             for option, place in zip(questions[-1].options, text.offered, strict=True):
                 option.place = place

@@ -57,7 +57,9 @@ class TurnScorer:
                     path = self.cache / "turns" / f"{digest(_VERSION, self.backbone.digest, self.shared, pairs)}.npy"
                     logits = cached(path, partial(self._make, pairs), np.load)
                     ends = np.cumsum([turns * len(dialogues[row].hypotheses) for row in chunk])
-                    scores.update(zip(chunk, (its.reshape(turns, -1) for its in np.split(logits, ends[:-1])), strict=True))
+                    scores.update(
+                        zip(chunk, (its.reshape(turns, -1) for its in np.split(logits, ends[:-1])), strict=True)
+                    )
                     advance(len(pairs))
         return [scores[row] for row in range(len(dialogues))]
 

@@ -1,0 +1,54 @@
+"""Members side by side on one fold, each with a paired 95% interval against the first.
+
+python benchmarks/one_fold.py benchmarks/dream-ablation.toml --profile ablation --input DATA
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+from outfold import console, metrics
+from outfold.ensemble.bootstrap import interval, resampled_scores
+from outfold.jobs.job import Features, execute
+from outfold.jobs.plan import Plan
+from outfold.workspace import Workspace
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("competition")
+parser.add_argument("--profile", required=True)
+parser.add_argument("--fold", type=int, default=0)
+parser.add_argument("--input")
+parser.add_argument("--workdir", default=".")
+options = parser.parse_args()
+
+space = Workspace(options.competition, options.workdir, options.input)
+plan = Plan(space, space.select(options.profile))
+plan.require_all()
+features, found, seconds = Features(space.cache), {}, {}
+for name, planned in plan.members.items():
+    jobs, started = [job for job in planned.jobs if job.fold == options.fold], time.perf_counter()
+    for job in jobs:
+        execute(job, plan.splits, space.models, features)
+    found[name], seconds[name] = [job.read(space.models, "oof") for job in jobs], time.perf_counter() - started
+    rows = space.data.train.order[jobs[0].outputs["oof"].rows]
+
+for name, target in space.data.targets.items():
+    truth = space.data.train.labels[name][rows]
+    answers = {
+        member: metrics.decide(target, np.mean([its[name] for its in seeds], 0))
+        for member, seeds in found.items()
+        if name in seeds[0]
+    }
+    draws = resampled_scores(target, truth, space.groups[rows], *answers.values())
+    also = ("accuracy", "precision", "recall") if target.kind == "binary" else ()
+    table = [
+        (
+            member,
+            *(f"{metrics.score(target, truth, said, metric):.4f}" for metric in (target.metric, *also)),
+            "{:+.4f} to {:+.4f}".format(*interval(draws[:, i] - draws[:, 0])),
+            f"{seconds[member]:.0f}",
+        )
+        for i, (member, said) in enumerate(answers.items())
+    ]
+    console.table(f"{name}, fold {options.fold}", ("", target.metric, *also, "against the first", "seconds"), table)

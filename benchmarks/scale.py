@@ -1,0 +1,128 @@
+"""Time and peak memory of each command, on generated data of growing size.
+
+python benchmarks/scale.py [--only blend|knowledge|commands]
+"""
+
+import argparse
+import gzip
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from outfold import config
+
+SAMPLE = pd.read_csv(config.BUILT_IN / "sample/train.csv")
+WORDS = np.array(" ".join(SAMPLE["text"]).split(), object)
+random = np.random.default_rng(0)
+
+
+def measure(label, folder, *command):
+    started = time.perf_counter()
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    spent = time.perf_counter() - started
+    print(
+        f"{label:<58}{spent:8.1f} s{usage.ru_utime + usage.ru_stime:8.1f} s CPU{usage.ru_maxrss / 1024:8.0f} MB",
+        flush=True,
+    )
+
+
+def outfold(label, folder, *arguments):
+    measure(label, folder, sys.executable, "-m", "outfold", *arguments)
+
+
+def competition(folder, rows, length=24):
+    """The sample's four targets, on texts of its words."""
+    folder.mkdir()
+    table = SAMPLE.sample(rows + rows // 8, replace=True, random_state=0).reset_index(drop=True)
+    table["id"] = table.index
+    table["text"] += [
+        f" {' '.join(words)}" for words in WORDS[random.integers(len(WORDS), size=(len(table), length - 16))]
+    ]
+    table[:rows].to_csv(folder / "train.csv", index=False)
+    table[rows:][["id", "text"]].to_csv(folder / "test.csv", index=False)
+    (folder / "c.toml").write_text('extends = "hahackathon"\nname = "c"\nfiles = { train = "train.csv", dev = "" }')
+    return table.drop(columns="text")
+
+
+def blend(scratch):
+    from pyarrow import Table, csv
+
+    for rows in (8000, 80_000, 800_000):
+        folder = scratch / f"blend{rows}"
+        table = competition(folder, rows)
+        outfold(f"folds, {rows:,} rows", folder, "folds", "c.toml")
+        (folder / "oof/c").mkdir(parents=True)
+        labels, folds = table.drop(columns="id").add_prefix("pred_"), pd.read_csv(folder / "folds/c.csv")["fold"]
+        for member in range(10):
+            said = (labels.fillna(0.5) + random.normal(0, 0.6, labels.shape)).clip(0.01, labels.max() - 0.01, axis=1)
+            said = said.round(8).assign(id=table["id"])
+            for part, its in (("oof", said[:rows].assign(fold=folds)), ("test", said[rows:])):
+                csv.write_csv(Table.from_pandas(its, preserve_index=False), folder / f"oof/c/m{member}.{part}.csv")
+        members = ",".join(f"m{member}" for member in range(10))
+        outfold(f"blend, submit and report: 10 members, {rows:,} rows", folder, "run", "c.toml", "--members", members)
+
+
+def knowledge(scratch):
+    words = sorted({word.lower() for word in WORDS if word.isalpha()})
+    script = (
+        "import sys, pathlib, transformers; from outfold.models.kkt.knowledge import Knowledge;"
+        "Knowledge(pathlib.Path(sys.argv[1]), sys.argv[1], transformers.AutoTokenizer.from_pretrained("
+        "'albert/albert-base-v2'), 1.0, pathlib.Path())"
+    )
+    for millions in (1, 4):
+        with gzip.open(scratch / f"{millions}.csv.gz", "wt", compresslevel=1) as file:
+            for _ in range(10 * millions):
+                # A fifth of the rows are English.
+                file.writelines(
+                    f"/a/x\t/r/RelatedTo\t/c/{'fr' if i % 5 else 'en'}/{words[a]}\t/c/en/{words[b]}\t"
+                    f'{{"weight": {1 + i % 3}}}\n'
+                    for i, (a, b) in enumerate(random.integers(len(words), size=(100_000, 2)).tolist())
+                )
+        measure(
+            f"index a ConceptNet dump of {millions} million rows",
+            scratch,
+            sys.executable,
+            "-c",
+            script,
+            f"{millions}.csv.gz",
+        )
+
+
+def commands(scratch):
+    outfold("--help", scratch, "--help")
+    study = (
+        "import outfold; s = outfold.load('c.toml'); s.frame, s.leaderboard(), s.worst(), s.compare('blend', 'tfidf')"
+    )
+    for rows, length in ((8000, 24), (80_000, 24), (8000, 240)):
+        folder, size, only = scratch / f"{rows}-{length}", f"{rows:,} rows of {length} words", ("--members", "tfidf")
+        competition(folder, rows, length)
+        outfold(f"init, {size}", folder, "init", "train.csv", "test.csv")
+        outfold(f"audit, {size}", folder, "audit", "c.toml")
+        outfold(f"run with linear, {size}", folder, "run", "c.toml", *only)
+        measure(
+            f"run.sh with nothing left to do, {size}",
+            folder,
+            "bash",
+            Path(__file__).parents[1].absolute() / "run.sh",
+            "c.toml",
+            *only,
+        )
+        outfold(f"predict, {size}", folder, "predict", "c.toml", "test.csv", "--output", "out.csv", *only)
+        measure(f"Python API, {size}", folder, sys.executable, "-c", study)
+
+
+parts = {part.__name__: part for part in (blend, knowledge, commands)}
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("--only", choices=parts)
+only = parser.parse_args().only
+for name in [only] if only else parts:
+    with tempfile.TemporaryDirectory() as scratch:
+        parts[name](Path(scratch))

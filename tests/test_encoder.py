@@ -1,0 +1,198 @@
+import gc
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import LINEAR, member, predictions, reviews
+from safetensors.torch import load_file
+
+from outfold.data.text import Text
+from outfold.errors import TrainingError
+from outfold.jobs.job import Features, execute
+from outfold.jobs.plan import Plan
+from outfold.jobs.pseudo import with_pseudo_labels
+from outfold.jobs.spec import make_spec
+from outfold.metrics import as_prediction
+from outfold.models.base import Training
+from outfold.models.encoder import EncoderNetwork
+from outfold.training import checkpoint as checkpoints
+from outfold.training.device import hardware
+from outfold.training.network import Network
+from outfold.workspace import Workspace
+
+CLOSE = {"atol": 1e-4 if hardware().dtype == torch.float32 else 0.15}
+
+
+@pytest.fixture
+def encoder(checkpoint):
+    def make(name="net", **changes):
+        settings = {"model": "encoder", "backbone": checkpoint(), "layers": [1, 3], "lr": 2e-3, "batch_size": 16}
+        return member(name, **settings | changes)
+
+    return make
+
+
+def fitted(project, members, checkpoint_path=None):
+    """One model on all the training rows, and its predictions for them."""
+    project.configure(members)
+    space = Workspace(project.toml, project.root)
+    model, rows = make_spec(space, "net").model(space.cache), space.data.train
+    items = model.prepare(rows.texts)
+    labels = {name: as_prediction(target, rows.labels[name]) for name, target in model.targets.items()}
+    model.fit(items, labels, Training(1, checkpoint_path))
+    return model, np.column_stack(list(model.predict(items).values()))
+
+
+def test_it_learns_all_targets_and_keeps_only_the_trained_layers(project, encoder):
+    project.save("train.csv", reviews(300))
+    project.configure(encoder(epochs=10))
+    project.run()
+    targets = project.summary()["targets"]
+    assert targets["liked"]["cv"] > 0.75
+    assert targets["stars"]["cv"] < 0.8 * targets["stars"]["baseline"]
+    weights = list(project.root.glob("models/toy/net/**/*.safetensors"))
+    assert len(weights) == 3
+    assert {key.split(".")[2] for key in load_file(weights[0]) if key.startswith("stack")} == {"0", "1"}
+
+
+def test_each_setting_changes_the_model(project, encoder):
+    changes = [{}, *({"pooling": name} for name in ("mean", "cls", "max", "attention")), {"layer_decay": 0.5}]
+    changes += [{"adversarial": 0.01}, {"loss_weights": {"stars": 3}}, {"dropout": 0.2}, {"accumulate": 2}]
+    changes += [{"layers": [0, 3]}, {"layers": [0, 3], "train_embeddings": True}, {"patience": 1}, {"warmup": 5}]
+    results = [fitted(project, encoder(**change))[1] for change in changes]
+    assert len({result.round(4).tobytes() for result in results}) == len(changes)
+
+
+def test_accumulation_and_a_lack_of_memory_keep_the_recipe(project, encoder, monkeypatch):
+    plain = {"optimizer": "sgd", "lr": 1e-3, "adversarial": 0.01}
+    whole = fitted(project, encoder(**plain))[1]
+    np.testing.assert_allclose(fitted(project, encoder(**plain, batch_size=4, accumulate=4))[1], whole, **CLOSE)
+    forward = EncoderNetwork.forward
+
+    def cramped(self, batch, states):
+        if batch.rows > 5:
+            raise torch.OutOfMemoryError
+        return forward(self, batch, states)
+
+    monkeypatch.setattr(EncoderNetwork, "forward", cramped)
+    np.testing.assert_allclose(fitted(project, encoder(**plain))[1], whole, **CLOSE)
+
+
+def test_a_fold_goes_on_from_its_checkpoint(project, encoder, monkeypatch):
+    members, path = encoder(dropout=0.1, patience=3), project.root / "state"
+    whole = fitted(project, members)[1]
+    save = checkpoints.Checkpoint.save
+
+    def interrupted(self, state):
+        save(self, state)
+        if state["step"] == 8:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoints, "EVERY_SECONDS", 0)
+        patch.setattr(checkpoints.Checkpoint, "save", interrupted)
+        fitted(project, members, path)
+    np.testing.assert_allclose(fitted(project, members, path)[1], whole, **CLOSE)
+    assert "step 8" in project.capfd.readouterr().err
+    path.write_bytes(path.read_bytes()[:2000])
+    np.testing.assert_allclose(fitted(project, members, path)[1], whole, **CLOSE)
+    assert "damaged" in project.capfd.readouterr().err
+
+
+def test_a_loss_that_is_not_finite_stops_the_fold(project, encoder):
+    with pytest.raises(TrainingError, match="not finite"):
+        fitted(project, encoder(lr=1e30))
+    project.run("train", code=1)
+    assert not list(project.root.glob("oof/toy/*"))
+
+
+def test_a_prediction_depends_on_neither_order_nor_batch(project, encoder):
+    model = fitted(project, encoder())[0]
+    texts = [Text((text,)) for text in ("great", "", "awful w1 " * 500, *reviews(9)["text"])]
+    together = model.predict(model.prepare(texts))["stars"]
+    np.testing.assert_allclose(model.predict(model.prepare(texts[::-1]))["stars"][::-1], together, **CLOSE)
+    alone = [model.predict(model.prepare([text]))["stars"][0] for text in texts]
+    np.testing.assert_allclose(alone, together, atol=20 * CLOSE["atol"])
+
+
+def test_a_length_above_the_models_limit_is_capped_and_reported(project, encoder, checkpoint):
+    project.edit("train.csv", 0, "text", "great " * 500)
+    project.configure(encoder(backbone=checkpoint("roberta"), max_length=512, epochs=1))
+    assert "1.1% are cut to 127 tokens (net)" in project.run("train").out
+
+
+def test_a_folds_labels_never_reach_its_own_predictions(project, encoder):
+    project.configure(
+        LINEAR + encoder(patience=1, epochs=3) + encoder("student", pseudo_labels=["net"]) + encoder("plain")
+    )
+    project.run("train")
+    before = {name: project.oof(name) for name in ("tfidf", "net", "student")}
+    assert not np.allclose(predictions(before["student"]), predictions(project.oof("plain")), atol=1e-3)
+    train, held = project.table("train.csv"), (before["net"]["fold"] == 1).to_numpy()
+    project.save("train.csv", train.assign(liked=train["liked"] ^ held, stars=train["stars"].mask(held, 0)))
+    shutil.rmtree(project.root / "models")
+    project.run("train")
+    for name, old in before.items():
+        np.testing.assert_allclose(predictions(project.oof(name))[held], predictions(old)[held], **CLOSE)
+        assert not np.allclose(predictions(project.oof(name))[~held], predictions(old)[~held], atol=1e-3)
+
+
+def test_a_blend_of_teachers_is_weighted_without_the_folds_labels(project, encoder):
+    project.configure(
+        LINEAR + encoder() + encoder("student", pseudo_labels="both") + '[profiles]\nboth = ["tfidf", "net"]'
+    )
+    project.run("train")
+    space = Workspace(project.toml, project.root)
+    plan = Plan(space, space.select(members=["student"]))
+    before = [job.fit[-1].labels["stars"] for job in with_pseudo_labels(plan, "student")]
+    own = [plan.members[name].jobs[1].read(space.models, "test")["stars"] for name in ("tfidf", "net")]
+    assert ((np.min(own, 0) - 1e-9 <= before[1]) & (before[1] <= np.max(own, 0) + 1e-9)).all()
+    space.data.train.labels["stars"][space.folds == 1] = project.oof("net")["pred_stars"][space.folds == 1]
+    after = [job.fit[-1].labels["stars"] for job in with_pseudo_labels(plan, "student")]
+    assert [np.array_equal(*pair) for pair in zip(before, after, strict=True)] == [False, True, False]
+
+
+def test_a_fold_alone_equals_that_fold_of_a_run_and_leaves_nothing_behind(project, encoder, tmp_path_factory):
+    project.configure(encoder(dropout=0.1, seeds=[0, 1]))
+    gc.collect()
+    gc.disable()  # Memory must come back without waiting for the collector.
+    try:
+        project.run("train")
+        assert not [its for its in gc.get_objects() if issubclass(type(its), Network)]
+    finally:
+        gc.enable()
+    space = Workspace(project.toml, project.root)
+    plan, elsewhere = Plan(space, space.select()), tmp_path_factory.mktemp("alone")
+    seeds = [job for job in plan.members["net"].jobs if job.fold == 2]
+    for job in seeds:
+        execute(job, plan.splits, elsewhere, Features(elsewhere))
+    alone = [job.read(elsewhere, "oof")["stars"] for job in seeds]
+    assert not np.allclose(*alone)
+    np.testing.assert_allclose(np.mean(alone, 0), project.oof("net").query("fold == 2")["pred_stars"], **CLOSE)
+
+
+def test_members_share_one_pass_and_get_what_they_would_alone(project, encoder, checkpoint):
+    frozen = member("ridge", model="frozen", backbone=checkpoint(), layer=1)
+    project.configure(frozen + member("svr", like="ridge", head="svr", layer=2) + encoder(layers=[2, 3]))
+    project.run("train")
+    assert len(list(project.root.glob("models/.cache/states/*.npy"))) == 6  # Two layers of three files.
+    shared = project.oof("svr")
+    assert shared["pred_stars"].corr(shared["stars"]) > 0.3
+    for folder in ("models", "oof"):
+        shutil.rmtree(project.root / folder)
+    project.run("train", "--members", "svr")
+    np.testing.assert_allclose(predictions(project.oof("svr")), predictions(shared), atol=1e-6)
+
+
+def test_another_architecture_trains_whole(project, encoder, checkpoint):
+    project.configure(encoder(backbone=checkpoint("xlnet"), layers=[1, 2], epochs=1))
+    assert "trains whole" in project.run("train").err
+
+
+def test_a_missing_backbone_stops_the_run_before_any_training(project, encoder):
+    project.configure(LINEAR + encoder(backbone="nobody/nothing") + encoder("deep", layers=[2, 9]))
+    message = project.refusal("run")
+    assert "nobody/nothing" in message
+    assert "without net, deep: --profile quick --members tfidf\n" in message
+    assert not project.jobs()

@@ -1,0 +1,47 @@
+import ast
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+import outfold
+
+LAYERS = [
+    "errors",
+    "console",
+    "files settings",
+    "config",
+    "data metrics",
+    "folds",
+    "workspace",
+    "training store",
+    "backbones ensemble",
+    "models submission",
+    "analysis scoring",
+    "jobs",
+    "pipeline inference explain housekeeping scaffold",
+    "cli extras",
+    "__init__ __main__",
+]
+
+
+def test_imports_point_one_way():
+    root = Path(outfold.__file__).parent
+    level = {name: i for i, names in enumerate(LAYERS) for name in names.split()}
+    for path in root.rglob("*.py"):
+        own = path.relative_to(root).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("outfold"):
+                for other in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert other == own or level[other] < level[own], f"{path} imports {other}"
+
+
+def test_what_format_1_stored_still_opens(project):
+    shutil.copytree(Path(__file__).parent / "stored/format1", project.root, dirs_exist_ok=True)
+    stored, jobs = project.table("submissions/toy-quick.csv"), project.jobs()
+    project.run("predict", project.root / "test.csv", "--output", project.root / "again.csv")
+    pd.testing.assert_frame_equal(project.table("again.csv")[["id", "stars"]], stored[["id", "stars"]], atol=0.05)
+    project.run()
+    assert project.jobs() == jobs
+    assert not (project.root / "folds/history").exists()
+    assert outfold.load(project.toml, workdir=project.root).members == ["net", "tfidf"]
