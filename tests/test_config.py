@@ -21,7 +21,7 @@ from outfold.settings import MODELS
         (LINEAR + '[profiles]\nquick = ["tfidff"]', ["tfidff", "'tfidf'"]),
         (LINEAR + "[profiles.p]\nmembers = ['tfidf']\nweights.liked = {other = 1}", ["profiles.p.weights.liked"]),
         (member("a", model="linear", targets=["liked"]), ["covers stars"]),
-        ("[members", ["not valid TOML", "line"]),
+        ("[members\n", ["not valid TOML", "line"]),
     ],
 )
 def test_a_bad_setting_is_named_with_its_remedy(project, members, words):

@@ -148,7 +148,8 @@ def test_a_blend_of_teachers_is_weighted_without_the_folds_labels(project, encod
     before = [job.fit[-1].labels["stars"] for job in with_pseudo_labels(plan, "student")]
     own = [plan.members[name].jobs[1].read(space.models, "test")["stars"] for name in ("tfidf", "net")]
     assert ((np.min(own, 0) - 1e-9 <= before[1]) & (before[1] <= np.max(own, 0) + 1e-9)).all()
-    space.data.train.labels["stars"][space.folds == 1] = project.oof("net")["pred_stars"][space.folds == 1]
+    labels = space.data.train.labels
+    labels["stars"] = np.where(space.folds == 1, project.oof("net")["pred_stars"], labels["stars"])
     after = [job.fit[-1].labels["stars"] for job in with_pseudo_labels(plan, "student")]
     assert [np.array_equal(*pair) for pair in zip(before, after, strict=True)] == [False, True, False]
 

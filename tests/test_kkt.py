@@ -184,7 +184,7 @@ def test_multiple_choice_from_a_table_with_any_number_of_options(project, checkp
     for i in range(60):
         options = [f"w{word}" for word in random.permutation(40)[: 2 + i % 4]]
         right = random.integers(len(options))
-        rows.append([i, f"It is {options[right]} today.", "Which is it?", "ABCDE"[right], *options])
+        rows.append([i, f"It is {options[right]} today.", "Which is it?", "ABCDE"[right], *(options + [""] * 3)[:5]])
     table = pd.DataFrame(rows, columns=["id", "passage", "question", "answer", *"ABCDE"])
     project.save("train.csv", table[:48])
     project.save("test.csv", table[48:].drop(columns="answer"))

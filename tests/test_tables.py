@@ -87,6 +87,7 @@ def test_a_bad_cell_is_named_by_file_and_line(project, column, value, words):
     [
         (b"", "empty"),
         (b"id,text,liked,stars,mood\n", "no rows"),
+        (CLEAN.assign(text="").to_csv().encode(), "empty on every row"),
         (CSV.replace("text", "txt").encode(), "'txt'"),
         (CSV.encode() + b"x,one, two,1,2,sad\n", "6 cells"),
         (CSV.encode() + b'x,"never closed,1,2,sad\n', "quoted cell"),
@@ -95,7 +96,7 @@ def test_a_bad_cell_is_named_by_file_and_line(project, column, value, words):
         (CSV.replace("left", "caf\xe9").encode("cp1252"), "encoding"),
         (CSV.replace("left", "a" * tables.MAX_TEXT_CHARACTERS).encode(), "limit"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_file_gets_its_cause(project, content, words):
     (project.root / "train.csv").write_bytes(content)

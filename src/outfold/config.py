@@ -74,7 +74,7 @@ class Files(Strict):
 
 
 class Folds(Strict):
-    count: int = Field(5, ge=2)
+    count: int = Field(default=5, ge=2)
     seed: NonNegativeInt = 0
     group: str | None = None
 

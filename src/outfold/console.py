@@ -45,17 +45,20 @@ def duration(seconds: float) -> str:
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar. In a log file the bar is one line a minute."""
     task = _bars.add_task(title, total=total)
-    started = logged = time.monotonic()
-    done = 0.0
+    logged, done = time.monotonic(), 0.0
+    first: list[float] = []  # The rate is taken from the first advance on, since set-up comes before it.
 
     def advance(amount: float) -> None:
         nonlocal done, logged
         done += amount
         _bars.advance(task, amount)
         now = time.monotonic()
-        if not err.is_terminal and now - logged > _LOG_SECONDS and 0 < done < total:
+        if not first:
+            first.extend((now, done))
+        elif not err.is_terminal and now - logged > _LOG_SECONDS and first[1] < done < total:
             logged = now
-            note(f"  {title}: {done / total:.0%}, {duration((now - started) * (total - done) / done)} left")
+            left = (now - first[0]) * (total - done) / (done - first[1])
+            note(f"  {title}: {done / total:.0%}, {duration(left)} left")
 
     if err.is_terminal:
         _bars.start()

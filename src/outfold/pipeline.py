@@ -48,7 +48,7 @@ def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) 
         if options.download:
             _download(space, selection)
         submission.layout_of(space)  # Reads and checks every file, before hours are spent on any competition.
-    lost = []
+    lost: list[str] = []
     for space, selection in work:
         with space.exclusive():
             lost += _run(space, selection, stages, options.ray)

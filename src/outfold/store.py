@@ -147,16 +147,7 @@ def read(space: Workspace, selection: Selection, member: str, trusted: bool = Fa
 
 def _read_rows(path: Path, rows: Rows, targets: Mapping[str, Target]) -> pd.DataFrame:
     wanted = ["id", "fold", *(column for name, target in targets.items() for column in target.columns(name))]
-    try:  # Five times as fast, for a file as outfold writes it. Anything else is for the reader that explains itself.
-        types = dict.fromkeys(wanted, float) | {"id": str}
-        table = pd.read_csv(path, dtype=types, usecols=lambda name: name in wanted or "pred_" in name, na_filter=False)
-        table.index += 2
-        table.attrs["path"] = str(path)
-        require(table, ["id", *(["fold"] if ".oof." in path.name else [])])
-        _targets_in(table, targets)
-        return align(table, "id", rows.ids, rows.name)
-    except (ValueError, OSError, InputError):
-        return align(read_table(path, wanted), "id", rows.ids, rows.name)
+    return align(read_table(path, wanted), "id", rows.ids, rows.name)
 
 
 def _targets_in(table: pd.DataFrame, targets: Mapping[str, Target]) -> dict[str, Target]:

@@ -6,11 +6,11 @@ import json
 import math
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from outfold.data.tables import fold_name
+from outfold.data.tables import HEADER_WITHIN, fold_name
 from outfold.errors import InputError
 
 _COLUMNS = ("relation", "head", "tail", "weight")
@@ -57,9 +57,14 @@ def _dump(first: str, lines: Iterator[str]) -> Iterator[Triple]:
 
 
 def _table(first: str, lines: Iterator[str]) -> Iterator[Triple]:
-    delimiter = max("\t,;|", key=first.count)
-    rows = csv.reader(chain([first], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
-    header = list(map(fold_name, next(rows)))
+    for line in chain([first], islice(lines, HEADER_WITHIN)):
+        delimiter = max("\t,;|", key=line.count)
+        header = [fold_name(cell.strip('"\n ')) for cell in line.split(delimiter)]
+        if set(_COLUMNS) <= set(header):
+            break
+    else:
+        raise ValueError("no header so far")
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     places = [header.index(column) for column in _COLUMNS]
     for cells in rows:
         relation, head, tail, weight = (cells[place].strip() for place in places)

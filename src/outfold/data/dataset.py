@@ -76,6 +76,8 @@ def make_rows(competition: Competition, table: pd.DataFrame, targets: Mapping[st
     ids = unique_ids(table, competition.id)
     require(table, competition.text)
     parts = zip(*(table[column].tolist() for column in competition.text), strict=True)
+    if labelled and (table[competition.text] == "").all(axis=None):
+        raise InputError(f"{table.attrs['path']}: {competition.text[0]} is empty on every row. Check the column.")
     choice = next((target for target in targets.values() if target.kind == "choice"), None)
     if choice:
         require(table, choice.options)

@@ -87,7 +87,7 @@ class Cleaner:
         return _PLAIN_WORD.sub(lambda match: corrector.fix(match[0]), self.processor.pre_process_doc(text))
 
     def _knows(self, word: str) -> bool:
-        return bool(self.known) and (word in self.known.WORDS or word.lower() in self.known.WORDS)
+        return self.known is not None and (word in self.known.WORDS or word.lower() in self.known.WORDS)
 
     def _detach(self, word: str) -> list[str]:
         return [word] if self._knows(word) else _PIECE.findall(word)

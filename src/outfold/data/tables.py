@@ -14,7 +14,7 @@ from outfold.errors import InputError, suggest
 
 MAX_FILE_BYTES = 4 * 1024**3
 MAX_TEXT_CHARACTERS = 1_000_000
-_HEADER_WITHIN = 40
+HEADER_WITHIN = 40
 
 
 def fold_name(name: str) -> str:
@@ -131,11 +131,11 @@ def _records(path: Path, codec: str, delimiter: str, quotes: bool) -> Iterator[t
 
 def _find_header(path: Path, wanted: set[str], codec: str, quotes: bool) -> tuple[str, int]:
     """The delimiter and line of the header: the first row to name the most wanted columns, or to span the table."""
-    candidates = []
+    candidates: list[tuple[int, int, bool, int, int, str]] = []
     for delimiter in ",;\t|":
         rows: list[tuple[int, list[str]]] = []
         try:
-            rows.extend(islice(_records(path, codec, delimiter, quotes), _HEADER_WITHIN))
+            rows.extend(islice(_records(path, codec, delimiter, quotes), HEADER_WITHIN))
         except InputError:
             if not rows and delimiter == "|" and not candidates:
                 raise

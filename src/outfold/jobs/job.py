@@ -151,8 +151,8 @@ def _execute(job: Job, splits: dict[str, Split], root: Path, features: Features)
 
 
 def _fit(job: Job, items: list[Any], labels: Values, dev: Any, folder: Path, cache: Path) -> tuple[Model, int]:
-    for name, values in labels.items():
-        if not len(labelled(values)):
+    for name in labels:
+        if not len(labelled(labels[name])):
             raise TrainingError(f"no training row of fold {job.fold} has a label for {name}")
     seed = int(digest(job.seed, job.fold)[:7], 16) + 1
     sample = np.random.default_rng(0).permutation(len(items))[:64]

@@ -98,7 +98,7 @@ class Plan:
         source = self.space.data.splits[split]
         rows = np.arange(len(source)) if chosen is None else np.flatnonzero(chosen[source.order])
         if spec and spec.settings.drop_duplicates and split == "train":
-            texts = pd.Series([canonical(str(self.splits[split].texts[row])) for row in rows])
+            texts = pd.Series([canonical(str(self.splits[split].texts[row])) for row in rows.tolist()])
             rows = rows[~texts.duplicated().to_numpy()]
         original = source.order[rows]
         targets = spec.targets if spec else {}

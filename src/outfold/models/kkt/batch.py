@@ -15,11 +15,11 @@ from outfold.training.device import hardware
 class Ragged(NamedTuple):
     """Lists of unequal length, as (lists, longest)."""
 
-    index: Tensor
+    places: Tensor
     real: Tensor
 
     def of(self, rows: Tensor) -> Tensor:
-        return rows.index_select(0, self.index.flatten()).unflatten(0, self.index.shape)
+        return rows.index_select(0, self.places.flatten()).unflatten(0, self.places.shape)
 
 
 class Batch:
@@ -59,7 +59,7 @@ class Batch:
 
     @cached_property
     def key_turns(self) -> Tensor:
-        return self._ragged([option.key for option in self._options]).index.bool()
+        return self._ragged([option.key for option in self._options]).places.bool()
 
     @cached_property
     def facts(self) -> tuple[Packed | None, Ragged, Ragged]:

@@ -74,7 +74,8 @@ class Composer:
         self, turns: Sequence[str], ranking: Iterable[int], hypotheses: Sequence[str]
     ) -> tuple[Passage, list[tuple[int, range]]]:
         """The best-ranked turns that fit, in their own order. Also each hypothesis's class token and span."""
-        room, kept = self._room(hypotheses), {}
+        room = self._room(hypotheses)
+        kept: dict[int, list[int]] = {}
         for turn in ranking:
             piece = self._pieces[turns[turn]]
             if len(piece) <= room or not kept:
@@ -100,7 +101,8 @@ class Composer:
         self, turns: Sequence[str], scores: np.ndarray, hypotheses: Sequence[str], most: int | None = None
     ) -> Question:
         """`scores` is (turns, options). Each option brings its `most` best turns to its passage; by default, all."""
-        passages, options = [], []
+        passages: list[Passage] = []
+        options: list[Option] = []
         every = list(range(len(hypotheses)))
         for group in [every] if self.shared else [[option] for option in every]:
             wanted = {int(turn) for option in group for turn in best_turns(scores[:, option])[:most]}

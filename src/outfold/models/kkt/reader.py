@@ -26,7 +26,10 @@ class Reader(OnBackbone):
         return Dialogue([names.get(tag, tag) + colon + rest for tag, colon, rest in turns], text.hypotheses)
 
     def _tokenized(self, texts: Sequence[Text]) -> tuple[Composer, list[Dialogue]]:
-        composer, dialogues = Composer(self.backbone, self.limit, self.settings.share_context), list(map(self.dialogue, texts))
+        composer, dialogues = (
+            Composer(self.backbone, self.limit, self.settings.share_context),
+            list(map(self.dialogue, texts)),
+        )
         composer.learn(text for dialogue in dialogues for text in (*dialogue.turns, *dialogue.hypotheses))
         return composer, dialogues
 

@@ -47,7 +47,7 @@ class TurnScorer:
         def count(row: int) -> int:
             return len(dialogues[row].turns)
 
-        scores = {}
+        scores: dict[int, np.ndarray] = {}
         with progress("scoring turns", sum(map(count, range(len(dialogues))))) as advance:
             # Cached by number of turns, so that members with another k find most of theirs done.
             for turns, group in groupby(sorted(range(len(dialogues)), key=count), count):
