@@ -9,18 +9,16 @@ here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 python=${OUTFOLD_PYTHON:-$here/.venv/bin/python}
 
 install() {  # extras
-    local project=(--editable "$here${1:+[$1]}")
-    if [[ -n ${OUTFOLD_PYTHON:-} ]]; then
-        "$python" -m pip install --quiet "${project[@]}"
-        return
+    local stamp pins=()
+    stamp=$here/.venv/installed-$(cat "$here/constraints.txt" "$here/pyproject.toml" - <<< "$python $1" | cksum | cut -d' ' -f1)
+    if [[ -f $stamp ]] && "$python" -c "import outfold.cli" 2> /dev/null; then return; fi
+    if [[ -z ${OUTFOLD_PYTHON:-} ]]; then
+        [[ -x $here/.venv/bin/pip ]] || "${PYTHON:-python3}" -m venv "$here/.venv"
+        pins=(--constraint "$here/constraints.txt")
     fi
-    local stamp
-    stamp=$here/.venv/installed-$1-$(cat "$here/constraints.txt" "$here/pyproject.toml" | cksum | cut -d' ' -f1)
-    [[ -f $stamp ]] && return
-    [[ -x $here/.venv/bin/pip ]] || "${PYTHON:-python3}" -m venv "$here/.venv"
-    echo "Installing outfold${1:+[$1]} into $here/.venv" >&2
-    "$python" -m pip install --quiet --constraint "$here/constraints.txt" "${project[@]}"
-    touch "$stamp"
+    echo "Installing outfold${1:+[$1]} for $python" >&2
+    "$python" -m pip install --quiet ${pins[@]+"${pins[@]}"} --editable "$here${1:+[$1]}"
+    mkdir -p "$here/.venv" && touch "$stamp"
 }
 
 if [[ ${1:-} == test ]]; then

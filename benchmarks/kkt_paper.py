@@ -43,7 +43,9 @@ def accuracy(options, run):
     )
     gold = parse_labels(test, space.data.targets)["answer"] if "answer" in test else np.full(len(test), np.nan)
     truths = {"dev": space.data.splits["dev"].labels["answer"], "test": gold}
-    return [100 * metrics.score(target, truth, said[part]["answer"].argmax(1)) for part, truth in truths.items()]
+    scores = [100 * metrics.score(target, truth, said[part]["answer"].argmax(1)) for part, truth in truths.items()]
+    print(f"{name}: dev {scores[0]:.2f}", flush=True)
+    return scores
 
 
 def main():
@@ -70,9 +72,6 @@ def main():
     by_seed = {row: np.array([scores[variant, 6, 30, seed] for seed in SEEDS]) for row, variant in ROWS.items()}
     table = [(row, its[:, 0].round(1), *(f"{mean:.1f}" for mean in its.mean(0))) for row, its in by_seed.items()]
     console.table("Tables 4 and 6", ("", "dev by seed", "dev", "test"), table)
-    console.table(
-        "All runs", ("variant", "k", "p", "seed", "dev"), [(*run, f"{its[0]:.1f}") for run, its in scores.items()]
-    )
     figure = Figure(figsize=(11, 3.2), layout="constrained")
     for axes, (title, lines) in zip(figure.subplots(1, 3, sharey=True), figures.items(), strict=True):
         for label, line in lines.items():

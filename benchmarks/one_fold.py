@@ -5,6 +5,7 @@ python benchmarks/one_fold.py benchmarks/dream-ablation.toml --profile ablation 
 
 import argparse
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,8 @@ plan = Plan(space, space.select(options.profile))
 plan.require_all()
 features, found, seconds = Features(space.cache), {}, {}
 for name, planned in plan.members.items():
-    jobs, started = [job for job in planned.jobs if job.fold == options.fold], time.perf_counter()
+    jobs = [replace(job, outputs={"oof": job.outputs["oof"]}) for job in planned.jobs if job.fold == options.fold]
+    started = time.perf_counter()
     for job in jobs:
         execute(job, plan.splits, space.models, features)
     found[name], seconds[name] = [job.read(space.models, "oof") for job in jobs], time.perf_counter() - started

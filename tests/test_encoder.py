@@ -79,6 +79,24 @@ def test_accumulation_and_a_lack_of_memory_keep_the_recipe(project, encoder, mon
     np.testing.assert_allclose(fitted(project, encoder(**plain))[1], whole, **CLOSE)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("kind", ["roberta", "deberta-v3", "modernbert", "electra"])
+def test_half_precision_learns_nearly_the_same(project, encoder, checkpoint, monkeypatch, kind, dtype):
+    results = []
+    for precision in (torch.float32, dtype):
+        monkeypatch.setitem(vars(hardware()), "dtype", precision)  # Emulated where the hardware lacks it.
+        results.append(fitted(project, encoder(backbone=checkpoint(kind), epochs=1, lr=1e-4, adversarial=0.01))[1])
+        shutil.rmtree(project.root / "models", ignore_errors=True)
+    assert 0 < np.abs(results[0] - results[1]).mean() < 0.03
+
+
+def test_compiled_layers_learn_the_same(project, encoder):
+    plain = {"optimizer": "sgd", "lr": 1e-3, "pooling": "mean"}
+    with torch.compiler.set_stance(force_backend="aot_eager"):  # The graph is ours; generating code for it is torch's.
+        compiled = fitted(project, encoder(**plain, compile=True))[1]
+    np.testing.assert_allclose(compiled, fitted(project, encoder(**plain))[1], **CLOSE)
+
+
 def test_a_fold_goes_on_from_its_checkpoint(project, encoder, monkeypatch):
     members, path = encoder(dropout=0.1, patience=3), project.root / "state"
     whole = fitted(project, members)[1]

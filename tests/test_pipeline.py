@@ -68,6 +68,9 @@ def test_an_edit_redoes_exactly_the_jobs_that_depend_on_it(project):
     project.save("train.csv", project.table("train.csv")[::-1])
     project.configure(LINEAR, HEAD.replace('"f1"', '"mcc"'))
     assert trained() == []
+    project.configure(LINEAR, HEAD.replace("[0, 5]", "[-1, 5]"))
+    assert "outfold train" in project.refusal("blend")
+    assert trained() == []
     project.configure(LINEAR + "c = 3")
     assert "outfold train" in project.refusal("submit")
     assert trained() == [0, 1, 2]

@@ -101,6 +101,7 @@ class Recipe(Member):
 class FineTuned(Pretrained, Recipe):
     layers: tuple[NonNegativeInt, PositiveInt] | None = None
     train_embeddings: bool = False
+    compile: bool = False
     head_lr: PositiveFloat = 1e-3
     layer_decay: float = Field(1.0, gt=0, le=1)
     pseudo_labels: list[str] | str = []

@@ -42,6 +42,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def data_key(space: Workspace, protocol: str, member: str) -> str:
     """Changes whenever data that the member's predictions depend on does."""
     parts: list[Any] = [protocol, None if protocol == "dev" else space.folds[space.data.train.order]]
+    parts += filter(None, (space.data.targets[name].range for name in space.covers(member)))
     for split, rows in space.data.splits.items():
         parts.append(rows.hashes[rows.order])
         if split == "train" or (split == "dev" and protocol != "folds"):
@@ -57,11 +58,10 @@ def to_frame(ids: Any, values: Values, targets: Mapping[str, Target]) -> pd.Data
 
 
 def from_frame(table: pd.DataFrame, targets: Mapping[str, Target]) -> Values:
-    values = {}
-    for name, target in targets.items():
-        columns = np.column_stack([labels.numbers(table, column) for column in target.columns(name)])
-        values[name] = columns if target.has_columns else columns[:, 0]
-    return values
+    return {
+        name: table[target.columns(name) if target.has_columns else target.columns(name)[0]].to_numpy(float)
+        for name, target in targets.items()
+    }
 
 
 def label_cells(target: Target, values: np.ndarray) -> Any:
@@ -160,12 +160,13 @@ def _targets_in(table: pd.DataFrame, targets: Mapping[str, Target]) -> dict[str,
 
 
 def _checked(table: pd.DataFrame, targets: Mapping[str, Target]) -> Values:
-    require(table, [column for name, target in targets.items() for column in target.columns(name)])
-    values = from_frame(table, targets)
+    columns = {}
     for name, target in targets.items():
-        for column, value in zip(target.columns(name), values[name].reshape(len(table), -1).T, strict=True):
-            if (bad := ~np.isfinite(value)).any():
+        require(table, target.columns(name))
+        for column in target.columns(name):
+            columns[column] = value = labels.numbers(table, column)
+            if (bad := np.isnan(value)).any():
                 raise fault(table, column, bad, "but every row needs a prediction. Fill it in.")
             if target.kind != "regression" and (bad := (value < 0) | (value > 1)).any():
                 raise fault(table, column, bad, "which is not a probability. Store values from 0 to 1.")
-    return values
+    return from_frame(pd.DataFrame(columns), targets)

@@ -39,12 +39,19 @@ def audit(space: Workspace) -> dict[str, str]:
         "near-duplicates": _describe(similar, list(splits)),
         "conflicting labels": _conflicts(space, rows[rows["split"] == "train"]),
     }
-    train, test = (rows["text"][rows["split"] == name] for name in ("train", "test"))
+    train, test = (rows["text"][rows["split"] == name][_first_of_group(space, name)] for name in ("train", "test"))
     if (auc := drift(train, test)) is not None:
         chance = 0.55 + min(len(train), len(test)) ** -0.5
         verdict = "they differ, so OOF scores may not hold on test" if auc > chance else "they look alike"
         findings["train against test"] = f"AUC {auc:.2f} for telling them apart: {verdict}"
     return findings
+
+
+def _first_of_group(space: Workspace, split: str) -> np.ndarray:
+    """A classifier would know a group again, and so its file, with no drift at all."""
+    table, competition = space.data.splits[split].table, space.competition
+    column = competition.folds.group if competition.folds.group in table else competition.text[0]
+    return (~table[column].duplicated() | (table[column] == "")).to_numpy()
 
 
 def _describe(pairs: pd.DataFrame, splits: list[str]) -> str:

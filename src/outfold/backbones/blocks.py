@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -37,6 +38,8 @@ def _fuse(*parts: nn.Linear) -> nn.Linear:
 class BertBlock(nn.Module):
     """The layer of BERT, RoBERTa and ALBERT: normalised after each residual."""
 
+    compiled = False
+
     def __init__(self, layer: Any, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads, self.drop = heads, nn.Dropout(dropout)
@@ -61,6 +64,9 @@ class BertBlock(nn.Module):
         return self.finish(states, attend(batch, query, key, value, shared, None))
 
     def finish(self, states: Tensor, attended: Tensor) -> Tensor:
+        return (_compiled_finish() if self.compiled and self.training else BertBlock._finish)(self, states, attended)
+
+    def _finish(self, states: Tensor, attended: Tensor) -> Tensor:
         states = self.attention_norm(states + self.drop(self.out(attended)))
         return self.norm(states + self.drop(self.down(self.activation(self.up(states)))))
 
@@ -76,6 +82,12 @@ class BertBlock(nn.Module):
         probe = torch.einsum("bhe,hed->bhd", query * query.shape[-1] ** -0.5, to_key)
         mixed = (probe @ padded.mT + mask[:, 0]).softmax(-1) @ padded
         return self.finish(token, (torch.einsum("bhd,hed->bhe", mixed, to_value) + value_bias).flatten(1))
+
+
+@cache
+def _compiled_finish() -> Callable[[BertBlock, Tensor, Tensor], Tensor]:
+    """One graph serves every layer and every number of tokens."""
+    return torch.compile(BertBlock._finish, dynamic=True)
 
 
 @dataclass

@@ -40,7 +40,8 @@ def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folde
             np.save(file, torch.cat(infer(partial(run, start), shard, "shard")).numpy())
 
     with progress(f"caching {layer} layers", sum(map(len, items))) as advance:
-        for first in range(0, len(items), _SHARD_ROWS):
+        # In any order, so that the workers on one machine do not queue for the same shard.
+        for first in np.random.default_rng().permutation(range(0, len(items), _SHARD_ROWS)).tolist():
             shard = items[first : first + _SHARD_ROWS]
             for item in shard:
                 item.states = None

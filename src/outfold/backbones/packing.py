@@ -82,7 +82,8 @@ class Packed:
         states = [item.states for item in self.items if item.states is not None]
         if len({part.device for part in states}) > 1:  # Only some of the cache fitted on the GPU.
             states = [part.to(self.device, non_blocking=True) for part in states]
-        return torch.cat(states).to(self.device, non_blocking=True).float() if states else None
+        with torch.autocast(self.device.type, enabled=False):  # Under bf16 it refuses to join float16 tensors.
+            return torch.cat(states).to(self.device, non_blocking=True).float() if states else None
 
     def pad(self, packed: Tensor) -> Tensor:
         """(tokens, ...) to (rows, width, ...), with zeros as padding."""

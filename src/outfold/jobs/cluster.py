@@ -51,7 +51,7 @@ class Cluster:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Job]:
         ray, waiting = self.ray, deque(jobs)
-        task = ray.remote(_work).options(max_retries=0, **self._share(len(jobs)))
+        task = ray.remote(max_retries=0, **self._share(len(jobs)))(_work)
         running: dict[Any, Job] = {}
         deaths: Counter[str] = Counter()
         failure: OutfoldError | None = None

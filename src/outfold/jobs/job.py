@@ -4,6 +4,7 @@ import errno
 import platform
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -114,7 +115,10 @@ def execute(job: Job, splits: dict[str, Split], root: Path, features: Features) 
             raise OSError(errno.ENOSPC, "No space left on device", str(root)) from error
         if isinstance(error, OSError) and error.errno in (errno.EDQUOT, errno.EFBIG):
             raise
-        raise TrainingError(f"{type(error).__name__}: {error}") from error
+        frames = traceback.extract_tb(error.__traceback__)
+        last = [frame for frame in frames if Path(frame.filename) == job.spec.files.get("source")][-1:] or frames[-1:]
+        where = f"{Path(last[0].filename).name}, line {last[0].lineno}"
+        raise TrainingError(f"{type(error).__name__}: {error} ({where})") from error
 
 
 def _execute(job: Job, splits: dict[str, Split], root: Path, features: Features) -> None:

@@ -1,6 +1,6 @@
 """From a selection of members to their jobs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -117,6 +117,8 @@ class Plan:
                 fit.append(self._part("dev", ~self._twins(held), spec))
             elif "dev" in self.splits:
                 outputs["dev"] = self._part("dev")
+        if ranges := [target.range for target in spec.targets.values() if target.range]:  # Predictions are clipped.
+            outputs = {name: replace(part, key=digest(part.key, ranges)) for name, part in outputs.items()}
         judged = dev and (dev.key, [target.metric for target in spec.targets.values()])
         inputs = (spec.identity, fold, [part.key for part in fit], judged, taught)
         return [

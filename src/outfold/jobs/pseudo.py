@@ -20,7 +20,10 @@ def with_pseudo_labels(plan: Plan, name: str) -> list[Job]:
     if not planned.teachers:
         return planned.jobs
     rows, folds = space.held_out(plan.selection)
-    oofs = {teacher: store.read(space, plan.selection, teacher).predictions["oof"] for teacher in planned.teachers}
+    oofs = {
+        teacher: store.read(space, plan.selection, teacher, trusted=True).predictions["oof"]
+        for teacher in planned.teachers
+    }
     jobs = []
     for job in planned.jobs:
         test, labels = job.outputs["test"], {}

@@ -20,8 +20,8 @@ from outfold.settings import Custom, Member
 from outfold.workspace import Workspace
 
 _EXTRAS = {"cleaning": ("ekphrasis", "symspellpy"), "bilstm": ("keras",), "simpletransformers": ("simpletransformers",)}
-# Settings that choose jobs or name files, and so say nothing of what one job computes.
-_NOT_IDENTITY = {"seeds", "targets", "pseudo_labels", "backbone", "scorer", "glove", "knowledge"}
+# Settings that choose jobs, name files or only change the speed.
+_NOT_IDENTITY = {"seeds", "targets", "pseudo_labels", "compile", "backbone", "scorer", "glove", "knowledge"}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from torch import nn
 
 from outfold.backbones.backbone import Backbone, open_backbone
+from outfold.backbones.blocks import BertBlock
 from outfold.backbones.cache import attach_states
 from outfold.backbones.packing import Tokens
 from outfold.backbones.stack import WholeStack
@@ -53,6 +54,9 @@ class FineTunedNetwork(Network):
         super().__init__()
         self.settings = settings
         self.stack = backbone.stack(*backbone.layer_range(settings.layers), settings.dropout)
+        for block in self.stack.blocks:
+            if isinstance(block, BertBlock):
+                block.compiled = settings.compile
         if settings.train_embeddings:
             self.stack.embeddings.requires_grad_(True)
 
