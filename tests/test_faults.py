@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import resource
 import shutil
 import signal
 import sys
@@ -49,6 +50,22 @@ def test_a_stopped_run_says_how_to_go_on_and_does(project, mine, fault, code, wo
     project.configure(mine(fault=fault))
     assert words in project.run(code=code).err
     assert "2 of 3" in project.run().out
+
+
+@pytest.mark.parametrize("room", [20_000, 130_000])
+def test_a_write_that_runs_out_of_room_loses_nothing(project, checkpoint, monkeypatch, room):
+    monkeypatch.setattr("outfold.training.checkpoint.EVERY_SECONDS", 0)
+    project.configure(member("net", model="encoder", backbone=checkpoint(), layers=[1, 3], epochs=1))
+    project.run("folds")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        result = project.call("train", project.toml, "--workdir", project.root)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "disk is full" in result.err
+    assert "damaged" not in project.run("train").err
+    assert not list(project.root.rglob(".partial*"))
 
 
 def test_damaged_weights_and_predictions_are_made_again(project):

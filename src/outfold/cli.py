@@ -199,7 +199,7 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        full = error.errno == errno.ENOSPC
         remedy = "The disk is full. Free some space (outfold clean may help)" if full else "Put that right"
         print(f"Error: {error}. {remedy}, then run the same command: finished work is kept.", file=sys.stderr)
         sys.exit(1 if full else InputError.exit_code)

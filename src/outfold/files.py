@@ -1,7 +1,9 @@
 """Hashes, locks and writes that a kill or a full disk cannot leave half done."""
 
+import errno
 import hashlib
 import json
+import os
 import re
 import shutil
 import time
@@ -18,6 +20,8 @@ from outfold.console import note
 from outfold.errors import InputError
 
 PARTIAL = ".partial-"
+# How the system, NumPy and SQLite each say it. torch and safetensors wrap the system's words.
+_DISK_FULL = re.compile(r"No space left|quota exceeded|File too large|requested and \d+ written|disk is full")
 T = TypeVar("T")
 
 
@@ -66,6 +70,10 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except Exception as error:
+        if _DISK_FULL.search(f"{error} {error.__context__}"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+        raise
     finally:
         remove(scratch)
 

@@ -16,7 +16,8 @@ def _size(paths: Iterable[Path]) -> str:
 
 
 def _job_folders(models: Path) -> list[Path]:
-    return [path for path in models.glob("*/fold*-seed*") if path.is_dir()]
+    """With the checkpoints of unfinished jobs, which are named after their folders."""
+    return list(models.glob("*/fold*-seed*"))
 
 
 def status(space: Workspace, selection: Selection) -> None:
@@ -24,7 +25,9 @@ def status(space: Workspace, selection: Selection) -> None:
     for name, planned in plan.members.items():
         current = [space.models / job.folder for job in planned.jobs]
         finished = sum(job.is_done(space.models) for job in planned.jobs)
-        stale = [path for path in _job_folders(space.models) if path.parent.name == name and path not in current]
+        keys = [job.key for job in planned.jobs]
+        own = [path for path in _job_folders(space.models) if path.parent.name == name]
+        stale = [path for path in own if not any(key in path.name for key in keys)]
         oof = "current" if plan.is_stored(name) else "stale" if name in space.stored_members() else "missing"
         rows.append((name, oof, finished, len(current) - finished, len(stale), _size(current), _size(stale)))
     header = ("member", "OOF", "finished", "missing", "stale", "on disk", "stale on disk")

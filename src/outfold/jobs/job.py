@@ -111,9 +111,7 @@ def execute(job: Job, splits: dict[str, Split], root: Path, features: Features) 
     except OutfoldError:
         raise
     except Exception as error:
-        if "No space left" in str(error) or getattr(error.__context__, "errno", 0) == errno.ENOSPC:
-            raise OSError(errno.ENOSPC, "No space left on device", str(root)) from error
-        if isinstance(error, OSError) and error.errno in (errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # No fault of this member's.
             raise
         frames = traceback.extract_tb(error.__traceback__)
         last = [frame for frame in frames if Path(frame.filename) == job.spec.files.get("source")][-1:] or frames[-1:]

@@ -1,5 +1,6 @@
 """The train stage: run the jobs that are missing, and store each member's predictions."""
 
+import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,6 +40,8 @@ def check(plan: Plan) -> dict[str, list[Job]]:
         except InputError as error:
             plan.refused[name] = error
         except (OSError, ValueError) as error:
+            if getattr(error, "errno", 0) == errno.ENOSPC:
+                raise
             plan.refused[name] = InputError(f"Its files could not be opened ({error}). Fetch or save them again.")
     plan.require_all()
     return todo

@@ -32,10 +32,9 @@ def hardware() -> Hardware:
         dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
         return Hardware(torch.device("cuda"), dtype, torch.cuda.get_device_name(), 32768)
     _keep_freed_memory()
-    cpu = torch.cpu.get_capabilities()
     # Emulated bf16 is many times slower than float32.
-    dtype = torch.bfloat16 if cpu.get("avx512_bf16") or cpu.get("amx_bf16") else torch.float32
-    return Hardware(torch.device("cpu"), dtype, str(cpu.get("cpu_name", "CPU")), 2560)
+    dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return Hardware(torch.device("cpu"), dtype, f"{platform.machine()} CPU", 2560)
 
 
 def _keep_freed_memory() -> None:
