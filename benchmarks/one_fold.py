@@ -1,5 +1,7 @@
 """Members side by side on one fold, each with a paired 95% interval against the first.
 
+A member with pseudo-labels needs its teachers trained first, by outfold train.
+
 python benchmarks/one_fold.py benchmarks/dream-ablation.toml --profile ablation --input DATA
 """
 
@@ -13,6 +15,7 @@ from outfold import console, metrics
 from outfold.ensemble.bootstrap import interval, resampled_scores
 from outfold.jobs.job import Features, execute
 from outfold.jobs.plan import Plan
+from outfold.jobs.pseudo import with_pseudo_labels
 from outfold.workspace import Workspace
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -27,8 +30,12 @@ space = Workspace(options.competition, options.workdir, options.input)
 plan = Plan(space, space.select(options.profile))
 plan.require_all()
 features, found, seconds = Features(space.cache), {}, {}
-for name, planned in plan.members.items():
-    jobs = [replace(job, outputs={"oof": job.outputs["oof"]}) for job in planned.jobs if job.fold == options.fold]
+for name in plan.selection.profile.members:
+    jobs = [
+        replace(job, outputs={"oof": job.outputs["oof"]})
+        for job in with_pseudo_labels(plan, name)
+        if job.fold == options.fold
+    ]
     started = time.perf_counter()
     for job in jobs:
         execute(job, plan.splits, space.models, features)
