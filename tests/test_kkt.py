@@ -246,5 +246,7 @@ def test_the_papers_examples_on_the_real_components(tmp_path):
     row = next(i for i, text in enumerate(rows.texts) if "my cooking" in text.turns[0] and "think of" in text.question)
     (reading,) = model.read([rows.texts[row]], score_all=True)
     ranked = np.argsort(-reading.scores[:, int(rows.labels["answer"][row])])
-    assert {1, 3} <= set(ranked[:3])  # The two turns that Table 5 ranks highest.
+    best = " ".join(rows.texts[row].turns[turn] for turn in ranked[:3])  # Of eight; the paper's table joins some.
+    assert "I like it very much" in best
+    assert "so good at cooking" in best
     assert "bike is found at street" in model.knowledge.facts(BIKE.turns[0])

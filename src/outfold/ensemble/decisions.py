@@ -46,10 +46,6 @@ def quick(target: Target, truth: np.ndarray, values: np.ndarray) -> dict[str, An
     return {"threshold": _best(thresholds, of_counts(counts))}
 
 
-def quick_gain(target: Target, truth: np.ndarray, values: np.ndarray) -> float:
-    return metrics.gain(target, truth, metrics.decide(target, values, **quick(target, truth, values)))
-
-
 def tune(target: Target, truth: np.ndarray, values: np.ndarray) -> dict[str, Any]:
     """Like `quick`, through a study seeded with the sensible candidates."""
     found = quick(target, truth, values)

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.optimize import nnls
 
+from outfold import metrics
 from outfold.config import Target
-from outfold.ensemble.decisions import quick_gain
+from outfold.ensemble import decisions
 from outfold.ensemble.search import search
-from outfold.metrics import as_prediction
 
 _TRIALS = 16
 
@@ -31,8 +31,19 @@ def tune(target: Target, truth: np.ndarray, stacked: np.ndarray) -> np.ndarray:
     if count == 1:
         return np.ones(1)
 
-    def gain(weights: np.ndarray) -> float:
-        return quick_gain(target, truth, np.tensordot(normalised(weights), stacked, 1))
+    def answers(weights: np.ndarray) -> np.ndarray:
+        values = np.tensordot(normalised(weights), stacked, 1)
+        return metrics.decide(target, values, **decisions.quick(target, truth, values))
 
-    seeds = [least_squares(stacked, as_prediction(target, truth)), np.full(count, 1 / count), *np.eye(count)]
-    return normalised(search(gain, seeds, np.tile([0.0, 1.0], (count, 1)), _TRIALS))
+    def gain(weights: np.ndarray) -> float:
+        return metrics.gain(target, truth, answers(weights))
+
+    smooth = least_squares(stacked, metrics.as_prediction(target, truth))
+    seeds = [smooth, np.full(count, 1 / count), *np.eye(count)]
+    best = normalised(search(gain, seeds, np.tile([0.0, 1.0], (count, 1)), _TRIALS))
+    if metrics.wants_labels(target):
+        # A metric of labels moves in steps, so some trial always wins by luck. Ask for two standard errors.
+        noise = np.sqrt((answers(best) != answers(smooth)).sum()) / len(truth)
+        if gain(best) - gain(smooth) <= 2 * noise:
+            return smooth
+    return best
