@@ -47,6 +47,7 @@ def test_a_failed_member_is_left_out_and_the_run_says_so(project, mine, fault, c
 
 @pytest.mark.parametrize(("fault", "code", "words"), [("disk", 1, "disk is full"), ("interrupt", 130, "same command")])
 def test_a_stopped_run_says_how_to_go_on_and_does(project, mine, fault, code, words):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
     project.configure(mine(fault=fault))
     assert words in project.run(code=code).err
     assert "2 of 3" in project.run().out

@@ -67,7 +67,7 @@ def target_figure(target: Target, truth: np.ndarray, values: np.ndarray, thresho
     _distribution(axes[0], target, truth)
     if target.has_columns:
         _calibration(axes[1], values.max(1), values.argmax(1) == truth)
-        axes[2].pcolormesh(metrics.confusion(truth, values.argmax(1), values.shape[1])[:40, :40], cmap="Blues")
+        axes[2].pcolormesh(metrics.confusion(truth, values.argmax(1), values.shape[1])[:40, :40], cmap="Blues", vmin=0)
         axes[2].set(title="Confusion", xlabel="predicted class", ylabel="true class", xticks=[], yticks=[])
         axes[2].invert_yaxis()
         return _image(figure)
