@@ -5,11 +5,9 @@ python benchmarks/scale.py [--only blend|knowledge|commands]
 
 import argparse
 import gzip
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -22,16 +20,18 @@ WORDS = np.array(" ".join(SAMPLE["text"]).split(), object)
 random = np.random.default_rng(0)
 
 
+# A child's peak memory starts from its parent's, so a small process stands in between.
+MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+spent, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(f"{sys.argv[1]:<58}{spent:8.1f} s{usage.ru_utime + usage.ru_stime:8.1f} s CPU{usage.ru_maxrss / 1024:8.0f} MB")
+"""
+
+
 def measure(label, folder, *command):
-    started = time.perf_counter()
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    spent = time.perf_counter() - started
-    print(
-        f"{label:<58}{spent:8.1f} s{usage.ru_utime + usage.ru_stime:8.1f} s CPU{usage.ru_maxrss / 1024:8.0f} MB",
-        flush=True,
-    )
+    subprocess.run([sys.executable, "-c", MEASURE, label, *command], cwd=folder, check=True)
 
 
 def outfold(label, folder, *arguments):
