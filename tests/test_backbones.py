@@ -8,6 +8,7 @@ from outfold.backbones.backbone import Backbone
 from outfold.backbones.cache import attach_states
 from outfold.backbones.packing import Packed
 from outfold.backbones.stack import WholeStack
+from outfold.models.kkt.batch import Batch
 from outfold.models.kkt.entailment import Judge
 from outfold.models.kkt.inputs import Composer
 from outfold.training.device import hardware
@@ -50,8 +51,26 @@ def test_the_cached_path_equals_the_plain_forward_pass(checkpoint, kind, tmp_pat
     stack, batch, states = ours(backbone, items, 2)
     tolerance = {"atol": 0.3 if HALF else 1e-2, "rtol": 0}
     torch.testing.assert_close(states, torch.cat(plain(backbone)), **tolerance)
-    first = stack.summarise(batch, stack.embed(batch), first=True).cpu()
+    first = stack.class_states(batch, stack.embed(batch), batch.tensor(batch.starts)).cpu()
     torch.testing.assert_close(first, states[batch.starts], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("kind", ["bert", "roberta", "albert", "deberta-v3", "modernbert"])
+def test_computing_only_the_class_tokens_changes_neither_them_nor_the_gradients(checkpoint, kind, shared):
+    backbone = Backbone(checkpoint(kind), kind)
+    composer, texts = Composer(backbone, 100, shared), [text for pair in PAIRS for text in pair]
+    composer.learn(texts)
+    batch = Batch([composer.question(texts[n : n + 1], np.zeros((1, n)), texts[-n:]) for n in (2, 4, 3)])
+    stack = backbone.stack(0, backbone.depth)
+    weights, states = [its for its in stack.parameters() if its.requires_grad], stack.embed(batch.packed)
+    whole = stack.normalise(stack(batch.packed, states))[batch.summaries]
+    direction = torch.randn(whole.shape, generator=torch.Generator().manual_seed(0)).to(whole.device)
+    results = [
+        (its, *torch.autograd.grad(its, weights, direction))
+        for its in (stack.class_states(batch.packed, states, batch.summaries), whole)
+    ]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
 def test_a_truncated_cache_is_made_again(checkpoint, tmp_path, capfd):

@@ -11,6 +11,8 @@ from torch.nn import functional as F
 
 from outfold.backbones.packing import Packed
 
+Bias = Callable[[Tensor], Tensor]
+
 
 def split_heads(batch: Packed, qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
     return batch.pad(qkv).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
@@ -39,6 +41,7 @@ class BertBlock(nn.Module):
     """The layer of BERT, RoBERTa and ALBERT: normalised after each residual."""
 
     compiled = False
+    terms = 1  # In an attention score.
 
     def __init__(self, layer: Any, heads: int, dropout: float) -> None:
         super().__init__()
@@ -58,6 +61,7 @@ class BertBlock(nn.Module):
             self.activation = nn.GELU(approximate="tanh")
         suffix = "_proj" if hasattr(attention, "query_proj") else ""
         self.qkv = _fuse(*(getattr(attention, name + suffix) for name in ("query", "key", "value")))
+        self.scale = (self.terms * self.qkv.out_features / (3 * heads)) ** -0.5
 
     def forward(self, batch: Packed, states: Tensor, shared: Any) -> Tensor:
         query, key, value = split_heads(batch, self.qkv(states), self.heads)
@@ -70,18 +74,23 @@ class BertBlock(nn.Module):
         states = self.attention_norm(states + self.drop(self.out(attended)))
         return self.norm(states + self.drop(self.down(self.activation(self.up(states)))))
 
-    def summarise(self, padded: Tensor, token: Tensor, mask: Tensor) -> Tensor:
-        """This layer's output for one token a row, at almost no cost.
+    def summarise(self, padded: Tensor, token: Tensor, mask: Tensor, bias: Bias | None = None) -> Tensor:
+        """This layer's output for one token a row, at almost no cost. `bias` gives further scores for a query.
 
         The key weights are folded into that one query and the value weights are applied after mixing,
         so no matrix product touches the other tokens.
         """
         to_query, to_key, to_value = self.qkv.weight.unflatten(0, (3, self.heads, -1)).unbind()
         query_bias, _, value_bias = self.qkv.bias.unflatten(0, (3, self.heads, -1)).unbind()
-        query = torch.einsum("bd,hed->bhe", token, to_query) + query_bias
-        probe = torch.einsum("bhe,hed->bhd", query * query.shape[-1] ** -0.5, to_key)
-        mixed = (probe @ padded.mT + mask[:, 0]).softmax(-1) @ padded
+        query = (torch.einsum("bd,hed->bhe", token, to_query) + query_bias) * self.scale
+        scores = torch.einsum("bhe,hed->bhd", query, to_key) @ padded.mT + mask[:, 0]
+        mixed = (scores + bias(query) if bias else scores).softmax(-1) @ padded
         return self.finish(token, (torch.einsum("bhd,hed->bhe", mixed, to_value) + value_bias).flatten(1))
+
+    def class_states(self, batch: Packed, states: Tensor, shared: Any, tokens: Tensor) -> Tensor:
+        """This layer's output for the class tokens at `tokens`, and no others."""
+        rows, mask = batch.seen_from(tokens, shared)
+        return self.summarise(batch.pad(states).index_select(0, rows), states.index_select(0, tokens), mask)
 
 
 @cache
@@ -102,17 +111,42 @@ class Relative:
 class DebertaBlock(BertBlock):
     """DeBERTa's two position terms enter fused attention as its additive mask."""
 
+    terms = 3
+
+    def _positions(self, embeddings: Tensor, scale: float) -> tuple[Tensor, ...]:
+        """The query and the key of each distance, as (heads, distances, head width)."""
+        two = 2 * self.qkv.out_features // 3
+        projected = F.linear(embeddings, self.qkv.weight[:two], self.qkv.bias[:two]) * scale
+        return projected.unflatten(-1, (2, self.heads, -1)).permute(1, 2, 0, 3).unbind()
+
     def forward(self, batch: Packed, states: Tensor, shared: Any) -> Tensor:
         query, key, value = split_heads(batch, self.qkv(states), self.heads)
-        scale = (3 * query.shape[-1]) ** -0.5
-        two = 2 * self.qkv.out_features // 3
-        projected = F.linear(shared.embeddings, self.qkv.weight[:two], self.qkv.bias[:two]) * scale
-        position_query, position_key = projected.unflatten(-1, (2, self.heads, -1)).permute(1, 2, 0, 3).unbind()
+        position_query, position_key = self._positions(shared.embeddings, self.scale)
         index = shared.index.expand(batch.rows, self.heads, -1, -1)
         bias = (query @ position_key.mT).gather(3, index)
         bias += (position_query @ key.mT).gather(2, index)
         bias += shared.mask
-        return self.finish(states, attend(batch, query, key, value, bias, scale))
+        return self.finish(states, attend(batch, query, key, value, bias, self.scale))
+
+    def class_states(self, batch: Packed, states: Tensor, shared: Any, tokens: Tensor) -> Tensor:
+        # Every class token stands at position 0, so all have the first token's distances, none of them positive.
+        position_query, position_key = self._positions(shared.embeddings[: len(shared.embeddings) // 2 + 1], 1)
+        index, padded = shared.index[:, 0, 0], batch.pad(states)
+        to_key, key_bias = (part.unflatten(0, (3, self.heads, -1))[1] for part in (self.qkv.weight, self.qkv.bias))
+        asked = position_query[:, index] * self.scale
+        if batch.branched:
+            keys = batch.pad(F.linear(states, to_key.flatten(0, 1))).unflatten(-1, (self.heads, -1))
+            by_key = (asked.permute(1, 2, 0, 3) * keys).sum(-1).mT
+        else:  # All rows have the same positions, so the key weights fold into those.
+            by_key = torch.einsum("bjd,hjd->bhj", padded, asked[:, 0] @ to_key)
+        by_key = by_key + torch.einsum("hbje,he->bhj", asked, key_bias)
+        rows, mask = batch.seen_from(tokens, shared.mask)
+        index = index.expand(batch.rows, -1)[rows, None].expand(-1, self.heads, -1)
+
+        def bias(query: Tensor) -> Tensor:
+            return torch.einsum("bhe,hre->bhr", query, position_key).gather(2, index) + by_key.index_select(0, rows)
+
+        return self.summarise(padded.index_select(0, rows), states.index_select(0, tokens), mask, bias)
 
 
 class ModernBlock(nn.Module):

@@ -78,6 +78,12 @@ class Packed:
         query, key = branches[:, None, :, None], branches[:, None, None, :]
         return visible & ((key == 0) | (query == 0) | (key == query))
 
+    def seen_from(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The row of each of `tokens`, and its line of an attention mask, as (tokens, 1, 1, width)."""
+        slots = self._slots[tokens]
+        rows = slots // self.width
+        return rows, mask.expand(-1, -1, self.width, -1)[rows, :, slots % self.width, None]
+
     def cached_states(self) -> Tensor | None:
         states = [item.states for item in self.items if item.states is not None]
         if len({part.device for part in states}) > 1:  # Only some of the cache fitted on the GPU.

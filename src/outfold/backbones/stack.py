@@ -28,6 +28,7 @@ class Stack(nn.Module):
         distinct = {layer: self.block(layer, heads, dropout) for layer in dict.fromkeys(layers)}
         self.blocks = nn.ModuleList(distinct[layer] for layer in layers)
         self.embeddings: Any = copy.deepcopy(model.embeddings).requires_grad_(False) if start == 0 else None
+        self.conv: nn.Module | None = None  # DeBERTa-v2 has one beside its first layer.
         self.take(model)
 
     def layers_of(self, model: Any) -> list[nn.Module]:
@@ -71,10 +72,22 @@ class Stack(nn.Module):
         """The step between the last layer and a head, which cached states must not have had."""
         return states
 
-    def summarise(self, batch: Packed, states: Tensor, first: bool) -> Tensor:
-        """One state a row: the first token's, or the mean token's."""
-        padded = batch.pad(self.normalise(self(batch, states)))
-        return padded[:, 0] if first else batch.mean(padded)
+    def summarise(self, batch: Packed, states: Tensor) -> Tensor:
+        """One state a row: the mean token's."""
+        return batch.mean(batch.pad(self.normalise(self(batch, states))))
+
+    def class_states(self, batch: Packed, states: Tensor, tokens: Tensor) -> Tensor:
+        """The output for the class tokens at `tokens`. Where it can, the last layer computes no others."""
+        last: Any = self.blocks[-1] if self.blocks else None
+        if not isinstance(last, BertBlock) or (self.conv is not None and len(self.blocks) == 1):
+            return self.normalise(self(batch, states)).index_select(0, tokens)
+        shared = self.shared(batch, states)
+        return last.class_states(batch, self.below_last(batch, states, shared), shared, tokens)
+
+    def below_last(self, batch: Packed, states: Tensor, shared: Any) -> Tensor:
+        for number in range(len(self.blocks) - 1):
+            states = self.layer(number, batch, states, shared)
+        return states
 
     def depths(self) -> dict[nn.Parameter, int]:
         """How many layers lie above each parameter."""
@@ -93,15 +106,12 @@ class Stack(nn.Module):
 class BertStack(Stack):
     block = BertBlock
 
-    def summarise(self, batch: Packed, states: Tensor, first: bool) -> Tensor:
+    def summarise(self, batch: Packed, states: Tensor) -> Tensor:
         """The last layer computes only the token that is pooled."""
         mask = self.shared(batch, states)
-        last: Any
-        *lower, last = self.blocks
-        for block in lower:
-            states = block(batch, states, mask)
-        padded = batch.pad(states)
-        return last.summarise(padded, padded[:, 0] if first else batch.mean(padded), mask)
+        last: Any = self.blocks[-1]
+        padded = batch.pad(self.below_last(batch, states, mask))
+        return last.summarise(padded, batch.mean(padded), mask)
 
 
 class AlbertStack(BertStack):
@@ -136,7 +146,7 @@ class DebertaStack(Stack):
 
     def layer(self, number: int, batch: Packed, states: Tensor, shared: Any) -> Tensor:
         after = super().layer(number, batch, states, shared)
-        if number == 0 and self.conv is not None:  # DeBERTa-v2 only
+        if number == 0 and self.conv is not None:
             return batch.unpad(self.conv(batch.pad(states), batch.pad(after), batch.real.long()))
         return after
 

@@ -35,8 +35,10 @@ class EncoderNetwork(FineTunedNetwork):
             return self.head(pooled.float())
 
     def _pool(self, batch: Packed, states: Tensor) -> Tensor:
-        if self.pooling in ("query", "cls"):
-            return self.stack.summarise(batch, states, first=self.pooling == "cls")
+        if self.pooling == "query":
+            return self.stack.summarise(batch, states)
+        if self.pooling == "cls":
+            return self.stack.class_states(batch, states, batch.tensor(batch.starts))
         padded, padding = batch.pad(self.stack.normalise(self.stack(batch, states))), ~batch.real[..., None]
         if self.attention is not None:
             return (self.attention(padded).masked_fill(padding, -torch.inf).softmax(1) * padded).sum(1)

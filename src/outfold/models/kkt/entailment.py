@@ -70,8 +70,8 @@ class Judge:
 
         def run(chosen: Sequence[Question]) -> list[np.ndarray]:
             batch = Batch(chosen)
-            states = self.stack(batch.packed, self.stack.embed(batch.packed))
-            logits = torch.stack(self.head(states[batch.summaries]), 1).cpu().numpy()
+            summaries = self.stack.class_states(batch.packed, self.stack.embed(batch.packed), batch.summaries)
+            logits = torch.stack(self.head(summaries), 1).cpu().numpy()
             return np.split(logits, np.cumsum([len(question.options) for question in chosen])[:-1])
 
         return infer(run, questions, "entailment")

@@ -41,14 +41,16 @@ class KKTNetwork(FineTunedNetwork):
         return self.stack.embed(batch.packed)
 
     def forward(self, batch: Batch, states: Tensor) -> Tensor:
-        states = self.stack.normalise(self.stack(batch.packed, states))
         scores = states.new_zeros(len(batch.rows), dtype=torch.float32)
         if self.head:
-            scores = scores + self.head(batch, states)
+            states = self.stack.normalise(self.stack(batch.packed, states))
+            scores, summaries = scores + self.head(batch, states), states.index_select(0, batch.summaries)
+        else:
+            summaries = self.stack.class_states(batch.packed, states, batch.summaries)
         if self.nli:
-            entailment, contradiction = self.nli(states.index_select(0, batch.summaries))
+            entailment, contradiction = self.nli(summaries)
             scores = scores + _NLI_SCALE * (entailment - contradiction)
         if self.plain:
-            scores = scores + self.plain(states.index_select(0, batch.summaries))[:, 0]
+            scores = scores + self.plain(summaries)[:, 0]
         absent = scores.new_full((len(batch.questions), self.objective.width), _NOT_OFFERED)
         return absent.index_put((batch.rows, batch.places), scores)
