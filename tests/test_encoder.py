@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import LINEAR, member, predictions, reviews
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from outfold.data.text import Text
@@ -17,6 +19,7 @@ from outfold.metrics import as_prediction
 from outfold.models.base import Training
 from outfold.models.encoder import EncoderNetwork
 from outfold.training import checkpoint as checkpoints
+from outfold.training.batching import Splitter
 from outfold.training.device import hardware
 from outfold.training.network import Network
 from outfold.workspace import Workspace
@@ -215,3 +218,13 @@ def test_a_missing_backbone_stops_the_run_before_any_training(project, encoder):
     assert "nobody/nothing" in message
     assert "without net, deep: --profile quick --members tfidf\n" in message
     assert not project.jobs()
+
+
+@given(st.lists(st.integers(1, 600), min_size=1, max_size=50))
+def test_passes_hold_each_row_once_within_their_limits(lengths):
+    lengths = np.array(lengths)
+    parts = list(Splitter(lengths).split(np.arange(len(lengths))))
+    assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
+    for its in (lengths[part] for part in parts):
+        assert len(its) * its.max() <= hardware().tokens
+        assert its.max() ** 2 - its.min() ** 2 <= hardware().waste

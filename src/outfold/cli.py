@@ -98,9 +98,10 @@ def score(
 ) -> None:
     """Score a submission (CSV or zip) by the competition's rules."""
     from outfold import config, scoring
+    from outfold.data.dataset import read_file
 
     rules = config.load(config.find(competition))
-    scores = scoring.score(rules, submission, gold)
+    scores = scoring.score(rules, submission, read_file(rules, gold))
     lines = (f"{name}: {rules.targets[name].metric} {value:.4f}" for name, value in scores.items())
     print(json.dumps(scores) if as_json else "\n".join(lines))
 

@@ -13,6 +13,9 @@ from scipy.special import expit, softmax
 
 from outfold.config import Target
 
+# By target: one number a row, or one probability a class for multiclass and choice. NaN marks a missing label.
+Values = dict[str, np.ndarray]
+
 
 def confusion(truth: np.ndarray, answers: np.ndarray, size: int) -> np.ndarray:
     """Counts with the true class down and the answer across."""

@@ -119,7 +119,7 @@ def _test_scores(space: Workspace, selection: Selection) -> dict[str, float]:
     if not all(name in table and (table[name] != "").any() for name in competition.targets):
         return {}
     try:
-        return scoring.score(competition, space.submission(selection, ".csv"), gold)
+        return scoring.score(competition, space.submission(selection, ".csv"), table)
     except OutfoldError as error:  # Test files often hold placeholders where the labels will go.
         console.note(f"No test score: {error}")
         return {}

@@ -10,14 +10,14 @@ import pandas as pd
 from outfold import metrics
 from outfold.config import Competition, Target
 from outfold.data import labels
-from outfold.data.dataset import parse_labels, read_file
+from outfold.data.dataset import parse_labels
 from outfold.data.tables import MAX_FILE_BYTES, align, check_size, fault, read_table, require, unique_ids
 from outfold.errors import InputError
 from outfold.submission import match_layout
 
 
-def score(competition: Competition, submission: Path, gold: Path) -> dict[str, float]:
-    truth, table = read_file(competition, gold), _read(submission, competition)
+def score(competition: Competition, submission: Path, truth: pd.DataFrame) -> dict[str, float]:
+    gold, table = Path(truth.attrs["path"]), _read(submission, competition)
     require(truth, competition.targets)
     targets = {
         name: labels.with_classes(name, target, [truth, table] if _names_classes(target) else [truth])

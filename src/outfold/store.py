@@ -14,10 +14,10 @@ from outfold.data.dataset import Rows
 from outfold.data.tables import align, fault, read_table, require
 from outfold.errors import InputError
 from outfold.files import digest, json_bytes, read_json, replace_set
+from outfold.metrics import Values
 from outfold.workspace import Selection, Workspace
 
 FORMAT = 1
-Values = dict[str, np.ndarray]
 Predictions = dict[str, Values]  # By "oof", "test" and "dev", then by target.
 
 

@@ -72,7 +72,7 @@ def layout_of(space: Workspace) -> tuple[Layout, pd.Index]:
     return layout, pd.Index(sample[layout.id], dtype=object)
 
 
-def make_table(layout: Layout, ids: pd.Index, answers: store.Values, targets: Mapping[str, Target]) -> pd.DataFrame:
+def make_table(layout: Layout, ids: pd.Index, answers: metrics.Values, targets: Mapping[str, Target]) -> pd.DataFrame:
     cells: dict[str, Any] = {layout.id: ids}
     for name, target in targets.items():
         values = answers[name]

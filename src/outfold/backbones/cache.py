@@ -36,8 +36,7 @@ def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folde
                 _hand_out(_map(folder / "states" / f"{name}-{lower}.npy"), shard)
                 start = lower
                 break
-        with path.open("wb") as file:
-            np.save(file, torch.cat(infer(partial(run, start), shard, "shard")).numpy())
+        np.save(path, torch.cat(infer(partial(run, start), shard, "shard")).numpy())
 
     with progress(f"caching {layer} layers", sum(map(len, items))) as advance:
         # In any order, so that the workers on one machine do not queue for the same shard.

@@ -19,7 +19,8 @@ from outfold.data.text import Text
 from outfold.errors import OutfoldError, TrainingError
 from outfold.files import atomic, digest, json_bytes, read_json, remove
 from outfold.jobs.spec import Spec
-from outfold.models.base import Model, Training, Values, labelled
+from outfold.metrics import Values
+from outfold.models.base import Model, Training, labelled
 
 _COLLAPSED = 2e-3  # Of the labels' own spread.
 _RETRY_SEED = 1_000_003

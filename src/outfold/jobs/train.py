@@ -111,7 +111,7 @@ def _gather(plan: Plan, planned: Planned) -> None:
     for part in first.outputs:
         source = space.data.splits[first.outputs[part].split]
         counts = np.zeros(len(source))
-        sums: store.Values = {}
+        sums: metrics.Values = {}
         for job in planned.jobs:
             rows = source.order[job.outputs[part].rows]
             counts[rows] += 1

@@ -10,10 +10,8 @@ import numpy as np
 
 from outfold.config import Target
 from outfold.data.text import Text
+from outfold.metrics import Values
 from outfold.settings import Custom, Member
-
-# By target: one number a row, or one probability a class for multiclass and choice. NaN marks a missing label.
-Values = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVR
 
 from outfold.data.text import Text
-from outfold.metrics import link
-from outfold.models.base import Training, Values, labelled
+from outfold.metrics import Values, link
+from outfold.models.base import Training, labelled
 from outfold.models.pretrained import OnBackbone
 from outfold.models.shallow import Shallow, fit_classifier
 

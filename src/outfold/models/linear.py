@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 from outfold.data import ngrams
 from outfold.data.text import Text
 from outfold.files import cached, digest
-from outfold.metrics import link
-from outfold.models.base import Training, Values, labelled
+from outfold.metrics import Values, link
+from outfold.models.base import Training, labelled
 from outfold.models.shallow import Shallow, fit_classifier
 
 Row = tuple[np.ndarray, np.ndarray]  # A text's features and their log counts.
@@ -31,8 +31,7 @@ class Linear(Shallow):
                 blocks += [ngrams.char_counts(column, characters)] if characters else []
             if words and len(texts[0].parts) > 1:  # What a pair has in common, which no single column shows.
                 blocks.append(blocks[0].minimum(blocks[2 if characters else 1]))
-            with path.open("wb") as file:
-                sparse.save_npz(file, sparse.hstack(blocks, format="csr").sorted_indices(), compressed=False)
+            sparse.save_npz(path, sparse.hstack(blocks, format="csr").sorted_indices(), compressed=False)
 
         key = digest(self.settings.version, words, characters, texts)
         counts = cached(self.context.cache / "ngrams" / f"{key}.npz", make, sparse.load_npz)

@@ -9,7 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from outfold import metrics
-from outfold.models.base import Model, Training, Values, take
+from outfold.metrics import Values
+from outfold.models.base import Model, Training, take
 from outfold.training.device import hardware
 from outfold.training.loop import train
 from outfold.training.network import Network

@@ -32,8 +32,7 @@ class NLI(Reader, OptionScorer):
             logits = np.full((len(chunk), width, 2), np.nan)
             for row, question, its in zip(logits, chunk, judge()(chunk), strict=True):
                 row[[option.place for option in question.options]] = its
-            with path.open("wb") as file:
-                np.save(file, logits)
+            np.save(path, logits)
 
         items: list[np.ndarray] = []
         with progress("judging options", len(questions)) as advance:

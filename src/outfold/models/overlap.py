@@ -8,7 +8,8 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.linear_model import LogisticRegression
 
 from outfold.data.text import Text, words
-from outfold.models.base import Training, Values, labelled
+from outfold.metrics import Values
+from outfold.models.base import Training, labelled
 from outfold.models.shallow import Shallow
 
 

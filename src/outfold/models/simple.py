@@ -13,7 +13,8 @@ from safetensors.torch import load_file, save_file
 from scipy.special import softmax
 
 from outfold.data.text import Text
-from outfold.models.base import Training, Values, labelled
+from outfold.metrics import Values
+from outfold.models.base import Training, labelled
 from outfold.models.pretrained import OnBackbone
 
 _TYPES = {"xlm-roberta": "xlmroberta"} | {name: name for name in ("bert", "roberta", "albert", "xlnet", "distilbert")}

@@ -23,7 +23,8 @@ class Splitter:
         rows = rows[np.argsort(-self.lengths[rows], kind="stable")]
         while len(rows):
             longest = max(1, self.lengths[rows[0]])
-            part, rows = np.split(rows, [np.clip(self.tokens // longest, 1, self.most_rows)])
+            lengths = self.lengths[rows[: np.clip(self.tokens // longest, 1, self.most_rows)]]
+            part, rows = np.split(rows, [np.count_nonzero(longest**2 - lengths**2 <= hardware().waste)])
             self._last = len(part) * longest if len(part) > 1 else 0
             yield part
 

@@ -1,6 +1,7 @@
 """The device, and the fastest precision that is safe on it."""
 
 import ctypes
+import math
 import platform
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +15,7 @@ class Hardware:
     dtype: torch.dtype
     name: str
     tokens: int  # Padded tokens in one forward pass: enough to fill the device, few enough to stay in its caches.
+    waste: float = math.inf  # Attention scores of padding in one row, beyond which another pass costs less.
 
     def autocast(self) -> torch.autocast:
         enabled = self.dtype != torch.float32
@@ -34,7 +36,7 @@ def hardware() -> Hardware:
     _keep_freed_memory()
     # Emulated bf16 is many times slower than float32.
     dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    return Hardware(torch.device("cpu"), dtype, f"{platform.machine()} CPU", 2560)
+    return Hardware(torch.device("cpu"), dtype, f"{platform.machine()} CPU", 2560, 20_000)
 
 
 def _keep_freed_memory() -> None:

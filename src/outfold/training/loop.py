@@ -13,12 +13,12 @@ from torch.nn import functional as F
 
 from outfold.console import progress
 from outfold.errors import TrainingError
+from outfold.metrics import Values
 from outfold.settings import Recipe
 from outfold.training.batching import Splitter
 from outfold.training.checkpoint import Checkpoint
 from outfold.training.device import hardware
 from outfold.training.network import Network
-from outfold.training.objective import Labels
 
 _CHECK_EVERY = 20  # Reading the loss makes the host wait for a GPU.
 
@@ -26,7 +26,7 @@ _CHECK_EVERY = 20  # Reading the loss makes the host wait for a GPU.
 def train(
     network: Network,
     items: Sequence[Any],
-    labels: Labels,
+    labels: Values,
     recipe: Recipe,
     seed: int,
     checkpoint_path: Path | None = None,

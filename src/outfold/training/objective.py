@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from outfold.config import Target
-
-Labels = Mapping[str, np.ndarray]
+from outfold.metrics import Values
 
 
 class Objective(nn.Module):
@@ -22,12 +21,12 @@ class Objective(nn.Module):
         self.centre = nn.Buffer(torch.zeros(len(targets)))
         self.spread = nn.Buffer(torch.ones(len(targets)))
 
-    def standardise(self, labels: Labels) -> None:
+    def standardise(self, labels: Values) -> None:
         for i, (name, target) in enumerate(self.targets.items()):
             if target.kind == "regression":
                 self.centre[i], self.spread[i] = float(np.nanmean(labels[name])), float(np.nanstd(labels[name])) or 1
 
-    def table(self, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    def table(self, labels: Values) -> tuple[np.ndarray, np.ndarray]:
         """The labels as one (rows, outputs) array, and which (row, target) pairs have one."""
         blocks = [labels[name].reshape(len(labels[name]), -1) for name in self.targets]
         known = np.column_stack([~np.isnan(block[:, 0]) for block in blocks])
@@ -47,7 +46,7 @@ class Objective(nn.Module):
                 losses.append(F.mse_loss(output, wanted, reduction="none"))
         return (torch.cat(losses, 1) * shares).sum()
 
-    def predictions(self, outputs: Tensor) -> dict[str, np.ndarray]:
+    def predictions(self, outputs: Tensor) -> Values:
         values = {}
         parts = outputs.float().split(self.widths, 1)
         for i, (name, target) in enumerate(self.targets.items()):

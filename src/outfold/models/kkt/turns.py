@@ -67,5 +67,4 @@ class TurnScorer:
         composer = Composer(self.backbone, _MAX_LENGTH, self.shared)
         composer.learn(text for turn, hypotheses in pairs for text in (turn, *hypotheses))
         questions = [composer.question([turn], np.zeros((1, len(its))), its) for turn, its in pairs]
-        with path.open("wb") as file:
-            np.save(file, np.concatenate(self._judge(questions))[:, 0])
+        np.save(path, np.concatenate(self._judge(questions))[:, 0])
