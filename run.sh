@@ -31,6 +31,6 @@ if [[ ${1:-} == test ]]; then
 fi
 
 install ""
-extras=$("$python" -m outfold.extras "$@")
+extras=$("$python" -m outfold.cli.extras "$@")
 [[ -z $extras ]] || install "$extras"
 exec "$python" -m outfold run "$@"

@@ -13,9 +13,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from outfold import console, metrics, pipeline, store
+from outfold import console
 from outfold.data.dataset import parse_labels, read_file
-from outfold.workspace import Workspace
+from outfold.runs import store
+from outfold.runs.workspace import Workspace
+from outfold.tasks import metrics
+from outfold.workflows import pipeline
 
 ROWS = {"ALBERT-base": "baseline", "with KKT": "kkt", "without key turns": "knowledge"}
 SEEDS, TURNS, ONLY_TURNS, FACTS = (0, 1, 2), (2, 6, 10), (2, 6, 10, 14), (30, 60)

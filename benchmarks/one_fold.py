@@ -11,12 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from outfold import console, metrics
+from outfold import console
 from outfold.ensemble.bootstrap import interval, resampled_scores
-from outfold.jobs.job import Features, execute
-from outfold.jobs.plan import Plan
-from outfold.jobs.pseudo import with_pseudo_labels
-from outfold.workspace import Workspace
+from outfold.runs.job import Features, execute
+from outfold.runs.plan import Plan
+from outfold.runs.pseudo import with_pseudo_labels
+from outfold.runs.workspace import Workspace
+from outfold.tasks import metrics
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("competition")

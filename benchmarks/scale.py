@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from outfold import config
+from outfold.config import schema as config
 
 SAMPLE = pd.read_csv(config.BUILT_IN / "sample/train.csv")
 WORDS = np.array(" ".join(SAMPLE["text"]).split(), object)
@@ -73,7 +73,7 @@ def blend(scratch):
 def knowledge(scratch):
     words = sorted({word.lower() for word in WORDS if word.isalpha()})
     script = (
-        "import sys, pathlib, transformers; from outfold.models.kkt.knowledge import Knowledge;"
+        "import sys, pathlib, transformers; from outfold.papers.kkt.knowledge import Knowledge;"
         "Knowledge(pathlib.Path(sys.argv[1]), sys.argv[1], transformers.AutoTokenizer.from_pretrained("
         "'albert/albert-base-v2'), 1.0, pathlib.Path())"
     )

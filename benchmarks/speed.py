@@ -20,12 +20,14 @@ import torch
 import transformers
 from sklearn.metrics import f1_score, roc_auc_score
 
-from outfold import console, inference, pipeline
-from outfold.jobs.spec import make_spec
-from outfold.metrics import as_prediction
-from outfold.models.base import Training
+from outfold import console
+from outfold.delivery import inference
+from outfold.members.base import Training
+from outfold.runs.spec import make_spec
+from outfold.runs.workspace import Workspace
+from outfold.tasks.metrics import as_prediction
 from outfold.training.device import hardware
-from outfold.workspace import Workspace
+from outfold.workflows import pipeline
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("--input", type=Path, required=True)

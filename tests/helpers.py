@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from outfold import cli, config
+from outfold import cli
+from outfold.config import schema as config
 from outfold.data.text import words
 
 GOOD, BAD = ["great", "lovely", "fine", "superb"], ["awful", "dull", "poor", "boring"]

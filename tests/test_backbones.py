@@ -8,9 +8,9 @@ from outfold.backbones.backbone import Backbone
 from outfold.backbones.cache import attach_states
 from outfold.backbones.packing import Packed
 from outfold.backbones.stack import WholeStack
-from outfold.models.kkt.batch import Batch
-from outfold.models.kkt.entailment import Judge
-from outfold.models.kkt.inputs import Composer
+from outfold.papers.kkt.batch import Batch
+from outfold.papers.kkt.entailment import Judge
+from outfold.papers.kkt.inputs import Composer
 from outfold.training.device import hardware
 
 CUTTABLE = ["bert", "roberta", "xlm-roberta", "albert", "deberta-v3", "deberta-v2", "modernbert"]

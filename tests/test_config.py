@@ -1,8 +1,9 @@
 import pytest
 from helpers import HEAD, LINEAR, member
 
-from outfold import config, extras
-from outfold.settings import MODELS
+from outfold.cli import extras
+from outfold.config import schema as config
+from outfold.config.member import MODELS
 
 
 @pytest.mark.parametrize(

@@ -11,18 +11,18 @@ from safetensors.torch import load_file
 
 from outfold.data.text import Text
 from outfold.errors import TrainingError
-from outfold.jobs.job import Features, execute
-from outfold.jobs.plan import Plan
-from outfold.jobs.pseudo import with_pseudo_labels
-from outfold.jobs.spec import make_spec
-from outfold.metrics import as_prediction
-from outfold.models.base import Training
-from outfold.models.encoder import EncoderNetwork
+from outfold.members.base import Training
+from outfold.members.encoder import EncoderNetwork
+from outfold.runs.job import Features, execute
+from outfold.runs.plan import Plan
+from outfold.runs.pseudo import with_pseudo_labels
+from outfold.runs.spec import make_spec
+from outfold.runs.workspace import Workspace
+from outfold.tasks.metrics import as_prediction
 from outfold.training import checkpoint as checkpoints
 from outfold.training.batching import Splitter
 from outfold.training.device import hardware
 from outfold.training.network import Network
-from outfold.workspace import Workspace
 
 CLOSE = {"atol": 1e-4 if hardware().dtype == torch.float32 else 0.15}
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from outfold import metrics
-from outfold.config import Profile, Target
+from outfold.config.schema import Profile, Target
 from outfold.ensemble.bootstrap import interval, resampled_scores
 from outfold.ensemble.crossfit import Problem
+from outfold.tasks import metrics
 
 PROFILE = Profile(members=["any"])
 ACCURACY, RMSE = Target(kind="binary", metric="accuracy", classes=[0, 1]), Target(kind="regression", metric="rmse")

@@ -130,7 +130,13 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_submission(project, chec
         + '[targets.stars]\nkind = "regression"\nmetric = "rmse"\n',
     )
     context = multiprocessing.get_context("forkserver")  # Imports once, so that 40 runs stay quick.
-    heavy = ["outfold.pipeline", "outfold.models.encoder", "outfold.models.linear", "outfold.analysis.report", "optuna"]
+    heavy = [
+        "outfold.workflows.pipeline",
+        "outfold.members.encoder",
+        "outfold.members.linear",
+        "outfold.analysis.report",
+        "optuna",
+    ]
     context.set_forkserver_preload(
         [
             *heavy,

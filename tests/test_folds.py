@@ -4,7 +4,7 @@ from helpers import HEAD, LINEAR
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outfold.folds import assign
+from outfold.data.folds import assign
 
 
 @given(st.integers(0, 10_000), st.integers(2, 8), st.integers(1, 5))

@@ -10,12 +10,12 @@ import torch
 from helpers import member, predictions
 from scipy.special import softmax
 
-from outfold.data.conceptnet import Triple, read_triples
 from outfold.data.text import Text
-from outfold.jobs.spec import make_spec
-from outfold.models.kkt.knowledge import content_words, sentence
+from outfold.papers.kkt.conceptnet import Triple, read_triples
+from outfold.papers.kkt.knowledge import content_words, sentence
+from outfold.runs.spec import make_spec
+from outfold.runs.workspace import Workspace
 from outfold.training.device import hardware
-from outfold.workspace import Workspace
 
 TOLERANCE = 2e-3 if hardware().dtype == torch.float32 else 0.1
 VARIANTS = ["baseline", "duma", "key_turns", "knowledge", "kkt", "key_context"]

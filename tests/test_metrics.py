@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as reference
 
-from outfold import metrics
-from outfold.config import Target
+from outfold.config.schema import Target
 from outfold.ensemble import decisions
+from outfold.tasks import metrics
 
 SEEDS = st.integers(0, 10_000)
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from helpers import BAD, FILLER, GOOD, LINEAR, member, predictions, reviews
 
+from outfold.config.member import Member
 from outfold.data.cleaning import clean_texts
 from outfold.data.glove import load_glove
 from outfold.data.text import Text
 from outfold.errors import InputError
-from outfold.settings import Member
 
 WORDS = [*GOOD, *BAD, *FILLER[:30], ". . .", "selfie", "dog", "'s"]
 VECTORS = np.random.default_rng(0).normal(0, 0.3, (len(WORDS), 8)).round(3)

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from helpers import HEAD, LINEAR, member, predictions
 
-from outfold import config, pipeline
+from outfold.config import schema as config
+from outfold.workflows import pipeline
 
 
 def test_a_run_writes_every_file_of_the_contract(project):
@@ -215,11 +216,11 @@ def test_help_and_the_later_stages_import_nothing_heavy(project):
     project.run("train")
     script = f"""
 import sys
-from outfold import cli
-cli.app(["--help"], standalone_mode=False)
+from outfold.cli.app import app
+app(["--help"], standalone_mode=False)
 assert not {{"pandas", "numpy", "pydantic"}} & set(sys.modules)
 for stage in ("blend", "submit", "report"):
-    cli.app([stage, {str(project.toml)!r}, "--workdir", {str(project.root)!r}], standalone_mode=False)
+    app([stage, {str(project.toml)!r}, "--workdir", {str(project.root)!r}], standalone_mode=False)
 assert "torch" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

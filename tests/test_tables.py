@@ -11,8 +11,8 @@ from helpers import HEAD, LINEAR, reviews
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outfold.data import tables
-from outfold.workspace import Workspace
+from outfold.runs.workspace import Workspace
+from outfold.tables import reading as tables
 
 CLEAN = reviews(30)
 CLEAN.loc[1, "text"] = 'She said, "fine";\nthen left'

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from outfold.analysis.study import Study, load
-    from outfold.models.base import Model
-    from outfold.settings import Member
+    from outfold.config.member import Member
+    from outfold.members.base import Model
 
 __all__ = ["Member", "Model", "Study", "load"]
-_HOMES = {"Member": "settings", "Model": "models.base", "Study": "analysis.study", "load": "analysis.study"}
+_HOMES = {"Member": "config.member", "Model": "members.base", "Study": "analysis.study", "load": "analysis.study"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from outfold import metrics
-from outfold.config import Target
+from outfold.config.schema import Target
 from outfold.data.text import canonical
-from outfold.workspace import Workspace
+from outfold.runs.workspace import Workspace
+from outfold.tasks import metrics
 
 NEAR = 0.8  # The share of word pairs that near-duplicates have in common.
 _BANDS = 6

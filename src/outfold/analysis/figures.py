@@ -9,9 +9,9 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from outfold import metrics
-from outfold.config import Target
+from outfold.config.schema import Target
 from outfold.ensemble.decisions import sweep
+from outfold.tasks import metrics
 
 _BLUE, _GREY, _RED = "#2563eb", "#94a3b8", "#dc2626"
 _STYLE: Any = {

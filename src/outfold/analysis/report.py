@@ -8,13 +8,13 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from outfold import metrics
 from outfold.analysis import figures
 from outfold.analysis.study import Study
 from outfold.data.dataset import Rows
-from outfold.data.dream import question_types
-from outfold.ensemble.blend import Blend, rule_of
 from outfold.files import write
+from outfold.papers.kkt.dream import question_types
+from outfold.runs.blend import Blend, rule_of
+from outfold.tasks import metrics
 
 _SAMPLED = 20_000  # Texts for the length figures.
 _MARK = re.compile(r"[^\w\s]")

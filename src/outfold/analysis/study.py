@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outfold import metrics, store
-from outfold.ensemble.blend import Blend
 from outfold.ensemble.bootstrap import interval, resampled_scores
 from outfold.errors import InputError, suggest
-from outfold.workspace import Workspace
+from outfold.runs import store
+from outfold.runs.blend import Blend
+from outfold.runs.workspace import Workspace
+from outfold.tasks import metrics
 
 BLEND = "blend"  # No member may take this name.
 System = str | Sequence[str]  # A member, "blend", or some members to blend.

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from outfold.config import Competition, Target
-from outfold.data import labels
-from outfold.data.dream import is_dream, read_dream
-from outfold.data.tables import fault, read_table, require, unique_ids
+from outfold.config.schema import Competition, Target
 from outfold.data.text import Text
 from outfold.errors import InputError
+from outfold.papers.kkt.dream import is_dream, read_dream
+from outfold.tables.reading import fault, read_table, require, unique_ids
+from outfold.tasks import labels
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from outfold import metrics
-from outfold.config import Target
+from outfold.config.schema import Target
+from outfold.tasks import metrics
 
 
 def resampled_scores(target: Target, truth: np.ndarray, groups: np.ndarray, *answers: np.ndarray) -> np.ndarray:

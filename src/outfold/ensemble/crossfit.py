@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from outfold.config import Profile, Target
+from outfold.config.schema import Profile, Target
 from outfold.ensemble import decisions, stacker, weights
 from outfold.ensemble.rule import ByMember, Rule, take
-from outfold.metrics import as_prediction
+from outfold.tasks.metrics import as_prediction
 
 _MOST_ROWS = 50_000  # More would not move a dozen weights.
 

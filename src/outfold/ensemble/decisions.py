@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from outfold import metrics
-from outfold.config import Target
+from outfold.config.schema import Target
 from outfold.ensemble.search import search
+from outfold.tasks import metrics
 
 _THRESHOLD_TRIALS = 4  # The exact sweep is among the seeds, so few are needed.
 _CUT_TRIALS = 24

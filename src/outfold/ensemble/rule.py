@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from outfold import metrics
-from outfold.config import Target
-from outfold.settings import Strict
+from outfold.config.member import Strict
+from outfold.config.schema import Target
+from outfold.tasks import metrics
 
 ByMember = Mapping[str, Mapping[str, np.ndarray]]  # Predictions by member, then by target.
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from outfold import metrics
-from outfold.config import Target
+from outfold.config.schema import Target
 from outfold.ensemble import decisions
 from outfold.ensemble.rule import ByMember, Stacker, design, take
 from outfold.ensemble.weights import least_squares
+from outfold.tasks import metrics
 
 _INNER_FOLDS = 3
 _ROWS_AN_INPUT = 50  # With fewer it could only win by chance.

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from outfold import metrics
-from outfold.config import Target
+from outfold.config.schema import Target
 from outfold.ensemble import decisions
 from outfold.ensemble.search import search
+from outfold.tasks import metrics
 
 _TRIALS = 16
 

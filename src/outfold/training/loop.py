@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from outfold.config.member import Recipe
 from outfold.console import progress
 from outfold.errors import TrainingError
-from outfold.metrics import Values
-from outfold.settings import Recipe
+from outfold.tasks.metrics import Values
 from outfold.training.batching import Splitter
 from outfold.training.checkpoint import Checkpoint
 from outfold.training.device import hardware

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from outfold.config import Target
-from outfold.metrics import Values
+from outfold.config.schema import Target
+from outfold.tasks.metrics import Values
 
 
 class Objective(nn.Module):

@@ -1,0 +1,1 @@
+"""What leaves the work folder: submissions, their scores, predictions for new rows and exports."""

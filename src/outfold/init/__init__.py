@@ -1,0 +1,1 @@
+"""`outfold init`: from a competition's bare files to its TOML file."""

@@ -1,0 +1,78 @@
+"""Ridge or an SVR on a backbone's pooled states. It reads the same layer cache as an encoder member."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import SVR
+
+from outfold.data.text import Text
+from outfold.members.base import Training, labelled
+from outfold.members.pretrained import OnBackbone
+from outfold.members.shallow import Shallow, fit_classifier
+from outfold.tasks.metrics import Values, link
+
+_MOST_KERNEL_ROWS = 12_000  # The kernel matrix grows with their square.
+
+
+class Frozen(OnBackbone, Shallow):
+    @property
+    def layers(self) -> tuple[int, int]:
+        return self.backbone.layer_range((0, self.settings.layer) if self.settings.layer else None)
+
+    def check(self) -> None:
+        self.backbone.layer_range((0, self.settings.layer or 1))
+
+    def prepare(self, texts: Sequence[Text]) -> list[np.ndarray]:
+        # A few tokens have states a hundred times the size of the rest, so each is normalised before the mean.
+        states = (item.states.float() for item in self.encode(texts, self.layers[1]) if item.states is not None)
+        return [torch.nn.functional.layer_norm(its, its.shape[1:]).mean(0).cpu().numpy() for its in states]
+
+    def fit(self, items: Sequence[np.ndarray], labels: Values, training: Training) -> None:
+        pooled = np.array(items, float)
+        self.arrays = {"centre": pooled.mean(0), "spread": pooled.std(0).clip(1e-6)}
+        features, svr = self._standard(items), self.settings.head == "svr"
+        if svr:
+            chosen = np.sort(np.random.default_rng(training.seed).permutation(len(items))[:_MOST_KERNEL_ROWS])
+            self.arrays["support"] = features[chosen].astype(np.float32)
+            kernel = self._kernel(features[chosen])
+        for name, target in self.targets.items():
+            rows = labelled(labels[name])
+            if target.kind != "regression":
+                model = LogisticRegression(C=0.01 * self.settings.c, max_iter=500)
+                fitted = fit_classifier(model, features[rows], labels[name][rows])
+            elif svr:
+                rows = labelled(labels[name][chosen])
+                spread, dual = np.nanstd(labels[name]), np.zeros((len(chosen), 1))
+                model = SVR(kernel="precomputed", C=self.settings.c * spread, epsilon=0.1 * spread)
+                model.fit(kernel[np.ix_(rows, rows)], labels[name][chosen][rows])
+                dual[rows[model.support_]] = model.dual_coef_.T
+                fitted = dual, model.intercept_
+            else:
+                model = RidgeCV(np.geomspace(10, 1e5, 9)).fit(features[rows], labels[name][rows])
+                fitted = model.coef_[:, None], np.array([model.intercept_])
+            self.arrays[f"{name}.coefficients"], self.arrays[f"{name}.intercepts"] = fitted
+
+    def predict(self, items: Sequence[np.ndarray]) -> Values:
+        arrays, parts = self.arrays, []
+        for start in range(0, len(items), 4096):
+            features = self._standard(items[start : start + 4096])
+            values = self._kernel(features) if "support" in arrays else features
+            parts.append(
+                {
+                    name: (values if target.kind == "regression" else features) @ arrays[f"{name}.coefficients"]
+                    for name, target in self.targets.items()
+                }
+            )
+        return {
+            name: link(target, np.concatenate([part[name] for part in parts]) + arrays[f"{name}.intercepts"])
+            for name, target in self.targets.items()
+        }
+
+    def _standard(self, items: Sequence[np.ndarray]) -> np.ndarray:
+        return (np.array(items, float) - self.arrays["centre"]) / self.arrays["spread"]
+
+    def _kernel(self, features: np.ndarray) -> np.ndarray:
+        return rbf_kernel(features.astype(np.float32), self.arrays["support"], gamma=0.5 / features.shape[1])

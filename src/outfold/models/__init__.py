@@ -1,1 +1,0 @@
-"""The kinds of model. `outfold.settings.MODELS` is their table."""

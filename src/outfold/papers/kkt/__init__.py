@@ -1,0 +1,1 @@
+"""KKT on DREAM (Li, Zhang and Zhao, 2020)."""

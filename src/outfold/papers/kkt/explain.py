@@ -1,0 +1,58 @@
+"""Why KKT answered a question as it did, in the form of the paper's Table 5."""
+
+import numpy as np
+
+from outfold import console
+from outfold.config.member import KKT
+from outfold.errors import InputError, suggest
+from outfold.runs import store
+from outfold.runs.spec import make_spec
+from outfold.runs.workspace import Selection, Workspace
+
+
+def explain(space: Workspace, selection: Selection, id: str) -> None:
+    declared = space.competition.members
+    able = {name: its for name in selection.profile.members if isinstance(its := declared.get(name), KKT)}
+    if not able:
+        raise InputError(f"{selection.name} has no kkt member. Choose one with --profile or --members.")
+    split = next((name for name, rows in space.data.splits.items() if id in rows.ids), None)
+    if split is None:
+        raise InputError(f"{space.name} has no question '{id}'. {suggest(id, space.data.train.ids[:5000])}")
+    from outfold.papers.kkt import model as kkt
+
+    member = max(able, key=lambda name: able[name].uses("key_turns") + able[name].uses("knowledge"))
+    rows, spec = space.data.splits[split], make_spec(space, member)
+    row, (target,) = rows.ids.get_loc(id), spec.targets
+    model, text = spec.model(space.cache), rows.texts[row]
+    assert isinstance(model, kkt.KKT)
+    model.check()
+    (reading,) = model.read(spec.clean([text], space.cache), score_all=True)
+    numbers = [str(place) for place in text.offered]
+
+    def cell(turn: int, option: int) -> str:
+        score = reading.scores[turn, option]
+        return ("-" if np.isnan(score) else f"{score:.2f}") + (" *" if turn in reading.key_turns[option] else "")
+
+    turns = [(turn, *(cell(i, option) for option in range(len(numbers)))) for i, turn in enumerate(text.turns)]
+    console.table(f"{id} ({split}), as {member} reads it. * marks key turns", ("turn", *numbers), turns)
+    if able[member].uses("knowledge"):
+        facts = [("dialogue", "; ".join(dict.fromkeys(fact for its in reading.passage_facts for fact in its)))]
+        facts += [
+            (f"option {number}", "; ".join(its)) for number, its in zip(numbers, reading.option_facts, strict=True)
+        ]
+        console.table("Facts", ("for", "retrieved"), facts)
+    part = "oof" if split == selection.held_out else split
+    stored = [name for name in selection.profile.members if name in space.stored_members()]
+    found = {name: store.read(space, selection, name).predictions.get(part) for name in stored}
+    said = {name: its[target][row] for name, its in found.items() if its}
+    answer = rows.labels[target][row] if rows.labels else np.nan
+    options = [
+        (
+            f"{place}. {text.options[place]}" + (" (right)" if place == answer else ""),
+            *(f"{its[place]:.3f}" for its in said.values()),
+        )
+        for place in text.offered
+    ]
+    console.table("Probabilities", (text.question, *said), options)
+    if member not in said:
+        console.out.print(f"{member} has no prediction for this question. Run: outfold train {space.reference}")

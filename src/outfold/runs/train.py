@@ -1,0 +1,155 @@
+"""The train stage: run the jobs that are missing, and store each member's predictions."""
+
+import errno
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from outfold import console
+from outfold.errors import InputError, TrainingError
+from outfold.files import read_json
+from outfold.runs import store
+from outfold.runs.job import Features, Job, execute
+from outfold.runs.plan import Plan, Planned
+from outfold.runs.pseudo import with_pseudo_labels
+from outfold.tasks import metrics
+
+Runner = Callable[[Sequence[Job]], Iterator[Job]]  # Yields each job as it finishes.
+
+
+def pending(plan: Plan) -> dict[str, list[Job]]:
+    """The members that are not finished, with the jobs they still need."""
+    names = {name for name in plan.members if not plan.is_finished(name)}
+    for name in reversed(plan.members):
+        if name in names:  # A student needs its teachers' own fold predictions.
+            names.update(plan.members[name].teachers)
+    root = plan.space.models
+    return {
+        name: [job for job in its.jobs if not job.is_done(root)] for name, its in plan.members.items() if name in names
+    }
+
+
+def check(plan: Plan) -> dict[str, list[Job]]:
+    """Find everything that would stop a member, before any of them trains. Returns what is to do."""
+    todo = pending(plan)
+    for name, jobs in todo.items():
+        try:
+            if jobs:
+                plan.members[name].spec.model(plan.space.cache).check()
+        except InputError as error:
+            plan.refused[name] = error
+        except (OSError, ValueError) as error:
+            if getattr(error, "errno", 0) == errno.ENOSPC:
+                raise
+            plan.refused[name] = InputError(f"Its files could not be opened ({error}). Fetch or save them again.")
+    plan.require_all()
+    return todo
+
+
+def train(plan: Plan, todo: dict[str, list[Job]], ray_address: str | None = None) -> dict[str, str]:
+    """Returns the members that failed, with the causes."""
+    _show(plan, todo)
+    failed: dict[str, str] = {}
+    with _runner(plan, ray_address if any(todo.values()) else None) as run:
+        for name, planned in plan.members.items():
+            try:
+                if lost := [teacher for teacher in planned.teachers if teacher in failed]:
+                    raise TrainingError(f"its teacher {lost[0]} failed")
+                started = time.perf_counter()
+                if keys := {job.key for job in todo.get(name, ())}:
+                    jobs = [job for job in with_pseudo_labels(plan, name) if job.key in keys]
+                    with console.progress(name, len(jobs)) as advance:
+                        for job in run(jobs):
+                            spent = console.duration(time.perf_counter() - started)
+                            console.note(f"{name}: fold {job.fold}, seed {job.seed} finished after {spent}")
+                            advance(1)
+                if name in todo:
+                    _gather(plan, planned)
+                else:
+                    _refresh(plan, planned)
+            except TrainingError as error:
+                failed[name] = str(error)
+                console.note(f"{name} failed and is left out: {error}")
+    return failed
+
+
+@contextmanager
+def _runner(plan: Plan, ray_address: str | None) -> Iterator[Runner]:
+    if ray_address is not None:
+        from outfold.runs.cluster import Cluster
+
+        with Cluster(ray_address, plan.splits, plan.space.models, plan.space.cache) as cluster:
+            yield cluster.run
+        return
+    features = Features(plan.space.cache)
+
+    def run(jobs: Sequence[Job]) -> Iterator[Job]:
+        for job in jobs:
+            execute(job, plan.splits, plan.space.models, features)
+            yield job
+
+    yield run
+
+
+def _show(plan: Plan, todo: dict[str, list[Job]]) -> None:
+    sizes = ", ".join(f"{len(split.ids):,} {name}" for name, split in plan.splits.items())
+    rows = []
+    for name, planned in plan.members.items():
+        settings = planned.spec.settings
+        layers = getattr(settings, "layers", None)
+        backbone = getattr(settings, "backbone", "") + (f" {list(layers)}" if layers else "")
+        rows.append((name, settings.model, backbone, f"{len(todo.get(name, ()))} of {len(planned.jobs)}"))
+    title = f"{plan.space.name}, {plan.selection.name}: {sizes} rows"
+    console.table(title, ("member", "model", "backbone", "jobs to run"), rows)
+
+
+def _gather(plan: Plan, planned: Planned) -> None:
+    """Average the jobs' predictions over seeds, and over folds where they predict the same rows."""
+    space, first = plan.space, planned.jobs[0]
+    predictions: store.Predictions = {}
+    for part in first.outputs:
+        source = space.data.splits[first.outputs[part].split]
+        counts = np.zeros(len(source))
+        sums: metrics.Values = {}
+        for job in planned.jobs:
+            rows = source.order[job.outputs[part].rows]
+            counts[rows] += 1
+            for name, value in (job.read(space.models, part) or {}).items():
+                sums.setdefault(name, np.zeros((len(source), *value.shape[1:])))[rows] += value
+        predictions[part] = {name: (value.T / counts).T for name, value in sums.items()}
+    about = [read_json(space.models / job.folder / "job.json") for job in planned.jobs]
+    made = {key: about[-1][key] for key in ("hardware", "libraries")}
+    _store(plan, planned, predictions, made | {"seconds": round(sum(job["seconds"] for job in about), 1)})
+
+
+def _refresh(plan: Plan, planned: Planned) -> None:
+    """The predictions stand, but a path or a held-out label may have changed, and the files show those too."""
+    name = planned.spec.name
+    record = store.read_record(store.paths(plan.space, name)["record"])
+    if not store.is_current(plan.space, plan.protocol, name, record):
+        stored = store.read(plan.space, plan.selection, name, trusted=True)
+        _store(plan, planned, stored.predictions, {key: record[key] for key in ("hardware", "libraries", "seconds")})
+
+
+def _store(plan: Plan, planned: Planned, predictions: store.Predictions, made: dict[str, Any]) -> None:
+    space, spec = plan.space, planned.spec
+    rows, folds = space.held_out(plan.selection)
+    scores: dict[str, list[float | None]] = {}
+    for name, target in spec.targets.items():
+        answers = metrics.decide(target, predictions["oof"][name])
+        found = (metrics.score(target, rows.labels[name][folds == k], answers[folds == k]) for k in np.unique(folds))
+        scores[name] = [None if np.isnan(score) else round(score, 6) for score in found]
+    record = {
+        "hash": planned.hash,
+        "data": store.data_key(space, plan.protocol, spec.name),
+        "protocol": plan.protocol,
+        "settings": spec.settings.model_dump(mode="json"),
+        "digests": spec.digests,
+        "fold_scores": scores,
+        **made,
+        "jobs": [job.folder for job in planned.jobs],
+    }
+    store.write(space, plan.selection, spec.name, predictions, record)
