@@ -13,7 +13,8 @@ from outfold.config.schema import Competition, Target
 from outfold.data.text import Text
 from outfold.errors import InputError
 from outfold.papers.kkt.dream import is_dream, read_dream
-from outfold.tables.reading import fault, read_table, require, unique_ids
+from outfold.tables.checks import fault, require, unique_ids
+from outfold.tables.reading import read_table
 from outfold.tasks import labels
 
 

@@ -13,7 +13,8 @@ from outfold.data.dataset import Dataset, Rows
 from outfold.data.text import canonical
 from outfold.errors import InputError
 from outfold.files import digest, json_bytes, read_json, replace_set
-from outfold.tables.reading import align, fault, read_table, require
+from outfold.tables.checks import align, fault, require
+from outfold.tables.reading import read_table
 from outfold.tasks.labels import numbers
 
 FORMAT = 1

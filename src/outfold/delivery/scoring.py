@@ -11,7 +11,8 @@ from outfold.config.schema import Competition, Target
 from outfold.data.dataset import parse_labels
 from outfold.delivery.submission import match_layout
 from outfold.errors import InputError
-from outfold.tables.reading import MAX_FILE_BYTES, align, check_size, fault, read_table, require, unique_ids
+from outfold.tables.checks import align, fault, require, unique_ids
+from outfold.tables.reading import MAX_FILE_BYTES, check_size, read_table
 from outfold.tasks import labels, metrics
 
 

@@ -16,7 +16,8 @@ from outfold.files import json_bytes, replace_set
 from outfold.runs import store
 from outfold.runs.blend import Blend
 from outfold.runs.workspace import Workspace
-from outfold.tables.reading import align, fold_name, read_table
+from outfold.tables.checks import align
+from outfold.tables.reading import fold_name, read_table
 from outfold.tasks import metrics
 
 

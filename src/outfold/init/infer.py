@@ -9,7 +9,8 @@ import pandas as pd
 
 from outfold.config.schema import METRICS_FOR
 from outfold.errors import InputError
-from outfold.tables.reading import fold_name, unique_ids
+from outfold.tables.checks import unique_ids
+from outfold.tables.reading import fold_name
 from outfold.tasks import labels
 
 _ID = re.compile(r"(^|_)(id|uid|key|index|idx)$|^q?id")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from outfold.config.schema import Target
 from outfold.errors import InputError
-from outfold.tables.reading import fault
+from outfold.tables.checks import fault
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
 BINARY = {"0": 0, "false": 0, "no": 0, "n": 0, "f": 0, "1": 1, "true": 1, "yes": 1, "y": 1, "t": 1}
