@@ -2,6 +2,7 @@ import os
 
 os.environ["HF_HUB_OFFLINE"] = "0" if os.environ.get("OUTFOLD_DATA") else "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # The tests run in several processes.
+os.environ["OUTFOLD_PRECISION"] = "float32"  # The same on every machine. The `precision` fixture forces another.
 
 import pytest
 from helpers import Project, make_checkpoint
@@ -27,3 +28,16 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture
 def project(tmp_path, capfd):
     return Project(tmp_path, capfd)
+
+
+@pytest.fixture
+def precision(monkeypatch):
+    """`precision("bfloat16")` holds for the rest of a test. It is emulated where the hardware lacks it."""
+    from outfold.training.device import hardware
+
+    def force(name):
+        monkeypatch.setenv("OUTFOLD_PRECISION", name)
+        hardware.cache_clear()
+
+    yield force
+    hardware.cache_clear()

@@ -19,7 +19,11 @@ def split_heads(batch: Packed, qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
 
 
 def attend(batch: Packed, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
-    mixed = F.scaled_dot_product_attention(query, key, value, mask, scale=scale)
+    if query.is_cpu and query.dtype == torch.bfloat16:  # There the fused kernel's backward pass is 3 to 6 times slower.
+        scores = (query * (scale or query.shape[-1] ** -0.5)) @ key.mT  # (rows, heads, width, width)
+        mixed = scores.add_(mask).softmax(-1) @ value
+    else:
+        mixed = F.scaled_dot_product_attention(query, key, value, mask, scale=scale)
     return batch.unpad(mixed.transpose(1, 2).flatten(2))
 
 

@@ -12,7 +12,7 @@ from outfold.backbones.backbone import Backbone
 from outfold.backbones.packing import Packed, Tokens
 from outfold.console import progress
 from outfold.files import cached, digest
-from outfold.training.device import hardware
+from outfold.training.device import free_gpu_memory, hardware
 from outfold.training.network import infer
 
 _VERSION = 1
@@ -64,5 +64,5 @@ def _hand_out(states: torch.Tensor, shard: Sequence[Tokens]) -> None:
 def _on_device_if_room(states: torch.Tensor) -> torch.Tensor:
     if hardware().device.type != "cuda":
         return states
-    free, total = torch.cuda.mem_get_info()
+    free, total = free_gpu_memory()
     return states.cuda() if free - states.nbytes > total / 2 else states
