@@ -5,18 +5,17 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
 from outfold.backbones.packing import Tokens
 from outfold.backbones.stack import Stack, WholeStack, stack_class
+from outfold.backbones.tokenizing import Keep, Row, Tokenizer
 from outfold.errors import InputError
 from outfold.training.device import hardware
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
-_MOST_CHARACTERS = 32  # For each token kept. Tokenizing the rest of a huge text would be wasted.
 
 
 class Backbone:
@@ -60,23 +59,27 @@ class Backbone:
             positions -= self.config.pad_token_id + 1
         return min(wanted, self.tokenizer.model_max_length, positions if positions > 0 else wanted)
 
-    def tokenize(self, texts: Sequence[Sequence[str]], limit: int) -> list[Tokens]:
-        """One input for each row of text columns: the first column, paired with the rest."""
-        items = []
-        most, separator = _MOST_CHARACTERS * limit, f" {self.tokenizer.sep_token or ''} "
-        for start in range(0, len(texts), 4096):
-            chunk = texts[start : start + 4096]
-            first = [parts[0][:most] for parts in chunk]
-            rest = [separator.join(part[:most] for part in parts[1:]) for parts in chunk] if chunk[0][1:] else None
-            encoded = self.tokenizer(first, rest, truncation=True, max_length=limit, return_token_type_ids=True)
-            for ids, types in zip(encoded["input_ids"], encoded["token_type_ids"], strict=True):
-                items.append(self.tokens(ids or [self.tokenizer.unk_token_id or 0], types or [0]))
-        return items
+    def tokenize(self, texts: Sequence[Row], limit: int, keep: Keep = "start") -> list[Tokens]:
+        """One input of at most `limit` tokens for each row of text columns: the first column, paired with the rest.
+
+        `keep` says what is left of a column that is too long: its "start", its "end", or "both" in equal parts.
+        """
+        return self._tokenizer.cut(texts, limit, keep)
+
+    def windows(self, texts: Sequence[Row], limit: int) -> list[list[Tokens]]:
+        """For each row, one or more overlapping inputs with `offsets`, which together hold the whole first column.
+
+        `windows([], limit)` checks that the tokenizer gives offsets.
+        """
+        return self._tokenizer.windows(texts, limit)
 
     def tokens(self, ids: Sequence[int], types: Sequence[int], branches: Sequence[int] | None = None) -> Tokens:
-        highest = max(getattr(self.config, "type_vocab_size", 1) - 1, 0)
-        kinds = np.array(types, np.int8).clip(max=highest)
-        return Tokens(np.array(ids, np.int32), kinds, None if branches is None else np.array(branches, np.int16))
+        """An input from ids that the caller has put together."""
+        return self._tokenizer.tokens(ids, types, branches)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.tokenizer, getattr(self.config, "type_vocab_size", 1))
 
 
 @lru_cache(maxsize=2)

@@ -17,6 +17,9 @@ class Tokens:
     types: np.ndarray
     branches: np.ndarray | None = None
     states: Tensor | None = None  # What the frozen layers made of it.
+    # (tokens, 2): each token's first character in the first column, and the one after its last. White space is left
+    # out, so a range may be empty. Special tokens and those of other columns have -1. Only windows have offsets.
+    offsets: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
