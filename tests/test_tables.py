@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outfold.runs.workspace import Workspace
+from outfold.tables import limits
 from outfold.tables import reading as tables
 
 CLEAN = reviews(30)
@@ -94,7 +95,7 @@ def test_a_bad_cell_is_named_by_file_and_line(project, column, value, words):
         (CSV.replace("stars", "Liked").encode(), "2 columns"),
         (CSV.encode() + b"x,y,1,2,Sad\n", "'Sad'"),
         (CSV.replace("left", "caf\xe9").encode("cp1252"), "encoding"),
-        (CSV.replace("left", "a" * tables.MAX_TEXT_CHARACTERS).encode(), "limit"),
+        (CSV.replace("left", "a" * limits.MAX_TEXT_CHARACTERS).encode(), "limit"),
     ],
     ids=range(10),
 )
@@ -105,7 +106,7 @@ def test_a_broken_file_gets_its_cause(project, content, words):
 
 def test_a_file_past_the_size_limit_is_refused_unread(project):
     with (project.root / "train.csv").open("ab") as file:
-        file.truncate(tables.MAX_FILE_BYTES + 1)
+        file.truncate(limits.MAX_FILE_BYTES + 1)
     assert "limit" in project.refusal()
 
 

@@ -12,7 +12,8 @@ from outfold.data.dataset import parse_labels
 from outfold.delivery.submission import match_layout
 from outfold.errors import InputError
 from outfold.tables.checks import align, fault, require, unique_ids
-from outfold.tables.reading import MAX_FILE_BYTES, check_size, read_table
+from outfold.tables.limits import MAX_FILE_BYTES, check_size
+from outfold.tables.reading import read_table
 from outfold.tasks import labels, metrics
 
 

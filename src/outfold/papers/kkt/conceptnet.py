@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outfold.errors import InputError
-from outfold.tables.reading import HEADER_WITHIN, fold_name
+from outfold.tables.delimited import HEADER_WITHIN
+from outfold.tables.names import fold_name
 
 _COLUMNS = ("relation", "head", "tail", "weight")
 

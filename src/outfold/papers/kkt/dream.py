@@ -7,7 +7,7 @@ import pandas as pd
 
 from outfold.errors import InputError
 from outfold.files import read_json
-from outfold.tables.reading import MAX_TEXT_CHARACTERS, check_size
+from outfold.tables.limits import MAX_TEXT_CHARACTERS, check_size
 
 _COLUMNS = ["id", "dialogue", "question", "options", "answer"]
 
