@@ -50,7 +50,7 @@ for name, target in space.data.targets.items():
         for member, seeds in found.items()
         if name in seeds[0]
     }
-    draws = resampled_scores(target, truth, space.groups[rows], *answers.values())
+    draws = resampled_scores(target, truth, space.groups_of("train")[rows], *answers.values())
     also = ("accuracy", "precision", "recall") if target.kind == "binary" else ()
     table = [
         (

@@ -77,6 +77,19 @@ class Folds(Strict):
     count: int = Field(default=5, ge=2)
     seed: NonNegativeInt = 0
     group: str | None = None
+    column: str | None = None
+    time: str | None = None
+
+    @validator(mode="after")
+    def _follows_one_column(self) -> Self:
+        if self.column and self.time:
+            raise ValueError("the folds follow either column or time; remove one")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the training file that the folds depend on."""
+        return [name for name in (self.group, self.column, self.time) if name]
 
 
 class Profile(Strict):

@@ -1,41 +1,14 @@
-"""Seeded, stratified folds that never split a group or a set of duplicate texts."""
-
-from pathlib import Path
+"""Dealing rows into folds: stratified without splitting a group, as a column says, or in time order."""
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from outfold.config.schema import Competition, Folds
-from outfold.console import note
+from outfold.config.schema import Folds
 from outfold.data.dataset import Dataset, Rows
-from outfold.data.text import canonical
 from outfold.errors import InputError
-from outfold.files import digest, json_bytes, read_json, replace_set
-from outfold.tables.checks import align, fault, require
-from outfold.tables.reading import read_table
-from outfold.tasks.labels import numbers
+from outfold.tables.checks import fault, require
 
-FORMAT = 1
 _BINS = 4
-
-
-def find_groups(rows: Rows, competition: Competition) -> np.ndarray:
-    """A number for each set of rows tied by a duplicate text or the group column, whatever the file's order."""
-    # Sorting the parts makes a pair a duplicate of its mirror image.
-    texts = ["\0".join(sorted(map(canonical, (*text.parts, *text.options)))) for text in rows.texts]
-    groups = pd.factorize(np.array(texts, object))[0]
-    if column := competition.folds.group:
-        require(rows.table, [column])
-        cells = rows.table[column].map(canonical) if column in competition.text else rows.table[column]
-        named = np.flatnonzero(cells != "")
-        ends = (groups[named], len(rows) + pd.factorize(cells.iloc[named])[0])
-        links = coo_array((np.ones(len(named), bool), ends), shape=(2 * len(rows),) * 2)
-        groups = connected_components(links, directed=False)[1][groups]
-    numbered = np.empty(len(rows), np.int64)
-    numbered[rows.order] = pd.factorize(groups[rows.order])[0]
-    return numbered
 
 
 def _strata(data: Dataset) -> np.ndarray:
@@ -63,45 +36,62 @@ def assign(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.
     dealt = np.zeros((strata.max() + 1, count))
     totals, folds = np.zeros(count), np.empty(len(members), np.int64)
     for group in np.lexsort((np.random.default_rng(seed).random(len(members)), lowest, -sizes)):
-        its = members[group]
-        crowding = dealt[its].mean(0) if len(its) > 1 else dealt[its[0]]
+        own = members[group]
+        crowding = dealt[own].mean(0) if len(own) > 1 else dealt[own[0]]
         folds[group] = fold = (crowding + totals / len(strata)).argmin()
-        np.add.at(dealt[:, fold], its, 1)
-        totals[fold] += len(its)
+        np.add.at(dealt[:, fold], own, 1)
+        totals[fold] += len(own)
     return folds[groups]
 
 
-def ensure(path: Path, data: Dataset, groups: np.ndarray, settings: Folds) -> np.ndarray:
-    """Each training row's fold. The file is made once; one without a record beside it is the user's own."""
-    rows, record = data.train, path.with_suffix(".json")
-    key = digest(rows.ids[rows.order].tolist(), groups[rows.order], settings.count, settings.seed)
-    if path.exists():
-        if not record.exists() or read_json(record).get("key") == key:
-            return _read(path, rows, groups, settings.count)
-        note(f"The ids, groups or fold settings have changed, so {path} is made again.")
+def make_folds(data: Dataset, groups: np.ndarray, settings: Folds) -> np.ndarray:
+    """Each training row's fold, in the file's order."""
+    if settings.column or settings.time:
+        return follow(data.train, settings)
     if groups.max() + 1 < settings.count:
         raise InputError(
-            f"{rows.table.attrs['path']} has {groups.max() + 1} groups of rows that must stay together, too few for "
-            f"{settings.count} folds. Lower folds.count, or check folds.group."
+            f"{data.train.table.attrs['path']} has {groups.max() + 1} groups of rows that must stay together, too few "
+            f"for {settings.count} folds. Lower folds.count, or check folds.group."
         )
-    folds = assign(_strata(data), groups, settings.count, settings.seed)
-    table = pd.DataFrame({"id": rows.ids, "fold": folds}).to_csv(index=False, lineterminator="\n")
-    about = {"format": FORMAT, "key": key, **settings.model_dump()}
-    replace_set({path: table.encode(), record: json_bytes(about)}, path.parent / "history")
-    return folds
+    return assign(_strata(data), groups, settings.count, settings.seed)
 
 
-def _read(path: Path, rows: Rows, groups: np.ndarray, count: int) -> np.ndarray:
-    table = align(read_table(path, ["id", "fold"]), "id", rows.ids, rows.name)
-    require(table, ["fold"])
-    folds = numbers(table, "fold")
-    if (bad := ~np.isin(folds, range(count))).any():
-        raise fault(table, "fold", bad, f"not one of 0 to {count - 1}. Correct it or folds.count.")
-    if len(np.unique(folds)) < count:
-        raise InputError(f"{path} leaves one of its {count} folds empty. Correct it or folds.count.")
-    of_group = np.empty(groups.max() + 1)
-    of_group[groups] = folds
-    if (split := of_group[groups] != folds).any():
-        problem = "in another fold than a row of its group or with its text. Move it, or delete the file."
-        raise fault(table, "id", split, problem)
-    return folds.astype(np.int64)
+def follow(rows: Rows, settings: Folds) -> np.ndarray:
+    """The folds that `folds.column` or `folds.time` dictates."""
+    table, column = rows.table, str(settings.column or settings.time)
+    require(table, [column])
+    if (empty := table[column] == "").any():
+        raise fault(table, column, empty, "but the folds follow that column. Fill it in.")
+    values = pd.to_numeric(table[column], errors="coerce")
+    if values.isna().any():
+        values = _times(table, column) if settings.time else table[column]
+    rank = pd.factorize(values, sort=True)[0]
+    found = rank.max() + 1
+    if found < settings.count or (settings.column and found > settings.count):
+        remedy = f"Set folds.count = {found}, or" if found > 1 else "Please"
+        raise InputError(
+            f"{table.attrs['path']}: {column} has {found} distinct values, but there are {settings.count} folds. "
+            f"{remedy} choose another column."
+        )
+    return rank if settings.column else _blocks(np.bincount(rank), settings.count)[rank]
+
+
+def _times(table: pd.DataFrame, column: str) -> pd.Series:
+    """Only year-first dates are read, because 01/02/2024 could be either of two days."""
+    times = pd.to_datetime(table[column], errors="coerce", format="ISO8601", utc=True)
+    if times.isna().any():
+        numbers = pd.to_numeric(table[column], errors="coerce")
+        bad = min(times.isna(), numbers.isna(), key=sum)
+        raise fault(table, column, bad, "but folds.time needs numbers, or dates such as 2024-01-31 09:30. Rewrite it.")
+    return times
+
+
+def _blocks(sizes: np.ndarray, count: int) -> np.ndarray:
+    """Cut moments, given as their numbers of rows, into `count` runs of about equal size, none of them empty."""
+    middles, blocks, start = np.cumsum(sizes) - sizes / 2, np.zeros(len(sizes), np.int64), 0
+    for block in range(1, count):
+        done = sizes[:start].sum()
+        even = np.searchsorted(middles, done + (sizes.sum() - done) / (count - block + 1))
+        start = int(np.clip(even, start + 1, len(sizes) - (count - block)))
+        blocks[start:] = block
+    return blocks

@@ -1,9 +1,14 @@
 """One row's input to a model."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
-_WORD = re.compile(r"\w+")
+import regex
+
+# Python's \w leaves out combining marks, such as the vowel signs of Indic scripts, and so cuts those words apart.
+WORD = r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*"
+_WORD, _ASCII_WORD = regex.compile(WORD), re.compile(r"\w+")
 
 
 class Text(NamedTuple):
@@ -34,9 +39,7 @@ class Text(NamedTuple):
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
-
-
-def canonical(text: str) -> str:
-    """Equal for texts that differ only in case, spacing and punctuation."""
-    return " ".join(words(text)) or text
+    """The words in lower case, each with its combining marks, and an accent spelled one way."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    return _WORD.findall(unicodedata.normalize("NFC", text.casefold()))

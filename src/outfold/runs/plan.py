@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from outfold.data.text import canonical
+from outfold.data.duplicates import same_rows
+from outfold.data.groups import Twins
 from outfold.errors import InputError
 from outfold.files import digest
 from outfold.runs import store
@@ -98,8 +99,7 @@ class Plan:
         source = self.space.data.splits[split]
         rows = np.arange(len(source)) if chosen is None else np.flatnonzero(chosen[source.order])
         if spec and spec.settings.drop_duplicates and split == "train":
-            texts = pd.Series([canonical(str(self.splits[split].texts[row])) for row in rows.tolist()])
-            rows = rows[~texts.duplicated().to_numpy()]
+            rows = rows[~pd.Series(self._same_rows[rows]).duplicated().to_numpy()]
         original = source.order[rows]
         targets = spec.targets if spec else {}
         labels = {name: as_prediction(target, source.labels[name][original]) for name, target in targets.items()}
@@ -112,9 +112,10 @@ class Plan:
             outputs |= {"oof": self._part("dev"), "dev": self._part("dev")}
         else:
             held = self._held_out == fold
-            fit, outputs["oof"] = [self._part("train", ~held, spec)], self._part("train", held)
+            fit = [self._part("train", self.space.assignment.trains(fold), spec)]
+            outputs["oof"] = self._part("train", held)
             if self.protocol == "folds+dev":
-                fit.append(self._part("dev", ~self._twins(held), spec))
+                fit.append(self._part("dev", ~self._dev_twins.of(held), spec))
             elif "dev" in self.splits:
                 outputs["dev"] = self._part("dev")
         if ranges := [target.range for target in spec.targets.values() if target.range]:  # Predictions are clipped.
@@ -126,11 +127,12 @@ class Plan:
             for seed in dict.fromkeys(spec.settings.seeds)
         ]
 
-    def _twins(self, held: np.ndarray) -> np.ndarray:
-        """The dev rows that share a text or a group with the held-out rows, and so would leak."""
-        train, dev = self.space.data.train, self.space.data.splits["dev"]
-        seen = {canonical(str(train.texts[row])) for row in np.flatnonzero(held)}
-        twins = np.array([canonical(str(text)) in seen for text in dev.texts])
-        if (group := self.space.competition.folds.group) in dev.table:
-            twins |= (dev.table[group].isin(train.table[group][held]) & (dev.table[group] != "")).to_numpy()
-        return twins
+    @cached_property
+    def _same_rows(self) -> np.ndarray:
+        return same_rows(self.splits["train"].texts)
+
+    @cached_property
+    def _dev_twins(self) -> Twins:
+        """Dev rows that share a text or a group with held-out rows would leak."""
+        splits = self.space.data.splits
+        return Twins(splits["train"], splits["dev"], self.space.competition, self.space.assignment.near)

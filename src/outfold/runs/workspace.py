@@ -10,8 +10,9 @@ import numpy as np
 
 from outfold.config import schema as config
 from outfold.config.schema import Competition, Profile
-from outfold.data import folds
 from outfold.data.dataset import Dataset, Rows, load_dataset
+from outfold.data.fold_files import Assignment, find_folds, write_folds
+from outfold.data.groups import find_groups
 from outfold.errors import InputError, suggest
 from outfold.files import digest, files_in, locked
 
@@ -63,16 +64,26 @@ class Workspace:
             )
         return load_dataset(self.competition, self.folder)
 
+    @property
+    def folds_file(self) -> Path:
+        return self.root / "folds" / f"{self.name}.csv"
+
     @cached_property
-    def groups(self) -> np.ndarray:
-        return folds.find_groups(self.data.train, self.competition)
+    def assignment(self) -> Assignment:
+        """The stored folds or, where there are none that still hold, those that `store_folds` would write."""
+        return find_folds(self.folds_file, self.data, self.competition)
+
+    def store_folds(self) -> None:
+        write_folds(self.folds_file, self.assignment, self.data.train)
+
+    @property
+    def folds(self) -> np.ndarray:
+        return self.assignment.folds
 
     def groups_of(self, split: str) -> np.ndarray:
-        return self.groups if split == "train" else folds.find_groups(self.data.splits[split], self.competition)
-
-    @cached_property
-    def folds(self) -> np.ndarray:
-        return folds.ensure(self.root / "folds" / f"{self.name}.csv", self.data, self.groups, self.competition.folds)
+        if split == "train":
+            return self.assignment.groups
+        return find_groups(self.data.splits[split], self.competition, self.assignment.near)
 
     def held_out(self, selection: Selection) -> tuple[Rows, np.ndarray]:
         """The rows that have OOF predictions, and the fold of each."""

@@ -59,9 +59,7 @@ def read_conll(source: Source) -> pd.DataFrame:
         rows = [_fields(line, separator) if has_tags else [line.strip(" ")] for _, line in sentence]
         for (number, line), row in zip(sentence, rows, strict=True):
             if has_tags and len(row) < 2:
-                raise InputError(
-                    f"{source.path}, line {number}: {line[:60]!r} has no tag. Add one."
-                )
+                raise InputError(f"{source.path}, line {number}: {line[:60]!r} has no tag. Add one.")
         numbered = all(len(row) > 2 and row[0] == str(place) for place, row in enumerate(rows, 1))
         words.append([row[1 if numbered and len(rows) > 1 else 0] for row in rows])
         tags.append([row[-1] for row in rows])

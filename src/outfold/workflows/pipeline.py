@@ -61,6 +61,7 @@ def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) 
 def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str | None) -> dict[str, str]:
     failed: dict[str, str] = {}
     files = []
+    space.store_folds()
     if "folds" in stages:
         sizes = ", ".join(f"{(space.folds == fold).sum():,}" for fold in range(space.competition.folds.count))
         console.out.print(f"{space.root / 'folds' / space.name}.csv: folds of {sizes} rows\n")
