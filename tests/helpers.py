@@ -23,6 +23,7 @@ RELATIVE |= {
     "type_vocab_size": 0,
     "pooler_hidden_size": 32,
 }
+DECODER = {"num_key_value_heads": 2, "head_dim": 8}
 NLI = {"id2label": {0: "neutral", 1: "contradiction", 2: "entailment"}}
 ARCHITECTURES = {
     "bert": ("bert", {}),
@@ -37,6 +38,16 @@ ARCHITECTURES = {
     ),
     "electra": ("electra", {"embedding_size": 16}),
     "xlnet": ("xlnet", None),
+    "distilbert": ("distilbert", {"hidden_dim": 48}),
+    "mpnet": ("mpnet", {"pad_token_id": 1}),
+    "xlm": ("xlm", {}),  # Its layers are spread over four lists, so it runs only as a whole.
+    "bert-decoder": ("bert", {"is_decoder": True}),
+    "gpt2": ("gpt2", {}),
+    "llama": ("llama", DECODER),
+    "qwen2": ("qwen2", DECODER),
+    "qwen3": ("qwen3", DECODER),
+    "gemma2": ("gemma2", DECODER | {"sliding_window": 4}),
+    "gemma3": ("gemma3_text", DECODER | {"sliding_window": 4, "sliding_window_pattern": 2}),
     "nli": ("deberta-v2", RELATIVE | NLI),
     "nli-roberta": ("roberta", {"type_vocab_size": 1} | NLI),
     "nli-bert": ("bert", NLI),
@@ -56,9 +67,8 @@ def make_checkpoint(kind, folder):
     sizes = {"d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48}
     if extra is not None:
         sizes = SIZES | extra | {"max_position_embeddings": 128}
-    settings = transformers.AutoConfig.for_model(
-        model_type, vocab_size=len(vocabulary), pad_token_id=0, initializer_range=0.2, **sizes
-    )
+    sizes = {"vocab_size": len(vocabulary), "pad_token_id": 0, "initializer_range": 0.2} | sizes
+    settings = transformers.AutoConfig.for_model(model_type, **sizes)
     torch.manual_seed(0)
     auto = transformers.AutoModelForSequenceClassification if "nli" in kind else transformers.AutoModel
     model = auto.from_config(settings)

@@ -207,9 +207,10 @@ def test_members_share_one_pass_and_get_what_they_would_alone(project, encoder, 
     np.testing.assert_allclose(predictions(project.oof("svr")), predictions(shared), atol=1e-6)
 
 
-def test_another_architecture_trains_whole(project, encoder, checkpoint):
-    project.configure(encoder(backbone=checkpoint("xlnet"), layers=[1, 2], epochs=1))
-    assert "trains whole" in project.run("train").err
+def test_layers_are_refused_where_they_cannot_run_alone(project, encoder, checkpoint):
+    project.configure(LINEAR + encoder(backbone=checkpoint("xlm"), layers=[1, 2]))
+    assert "runs only as a whole" in project.refusal("train")
+    assert not project.jobs()
 
 
 def test_a_missing_backbone_stops_the_run_before_any_training(project, encoder):

@@ -110,7 +110,7 @@ def test_it_starts_from_what_the_nli_checkpoint_knows(project, kkt):
 
 
 def test_each_option_has_its_own_key_turns_and_overflow_keeps_the_relevant_ones(project, kkt):
-    model, texts = untrained(project, kkt())
+    model, texts = untrained(project, kkt(max_length=128))
     for reading in model.read([text for text in texts if len(text.turns) > 2]):
         np.testing.assert_array_equal(reading.key_turns, np.argsort(-reading.scores.round(3), 0, kind="stable")[:2].T)
     long = BIKE._replace(parts=("W: It is fine today.\n" * 40 + "M: We are on the street.", BIKE.question))

@@ -23,6 +23,7 @@ def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folde
     """Give each item its states as they enter `layer`, mapped from disk."""
     if layer == 0:
         return
+    version = _VERSION if backbone.is_packed else [_VERSION, "library"]
     frozen = cache(lambda start: backbone.stack(start, layer, trained=False).eval())
 
     def run(start: int, chosen: Sequence[Tokens]) -> Sequence[torch.Tensor]:
@@ -46,7 +47,7 @@ def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folde
                 item.states = None
             lengths = [len(item) for item in shard]
             tokens = np.concatenate([part for item in shard for part in (item.ids, item.types, item.positions())])
-            name = digest(_VERSION, backbone.digest, lengths, tokens)
+            name = digest(version, backbone.digest, lengths, tokens)
             states = cached(folder / "states" / f"{name}-{layer}.npy", partial(make, shard, name), _map)
             _hand_out(_on_device_if_room(states), shard)
             advance(sum(lengths))
@@ -57,8 +58,8 @@ def _map(path: Path) -> torch.Tensor:
 
 
 def _hand_out(states: torch.Tensor, shard: Sequence[Tokens]) -> None:
-    for item, its in zip(shard, states.split([len(item) for item in shard]), strict=True):
-        item.states = its
+    for item, part in zip(shard, states.split([len(item) for item in shard]), strict=True):
+        item.states = part
 
 
 def _on_device_if_room(states: torch.Tensor) -> torch.Tensor:

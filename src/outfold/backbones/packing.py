@@ -37,6 +37,8 @@ class Tokens:
 
 
 class Packed:
+    """A batch. `lengths` and `starts` say where each row's tokens lie, and `width` is the longest row's length."""
+
     def __init__(self, items: Sequence[Tokens], device: torch.device) -> None:
         self.items, self.device = items, device
         self.lengths = np.array([len(item) for item in items])
@@ -44,7 +46,7 @@ class Packed:
         self.rows, self.width = len(items), int(self.lengths.max())
         self.branched = items[0].branches is not None
         real = np.arange(self.width) < self.lengths[:, None]
-        self.real = self.tensor(real)
+        self.real = self.tensor(real)  # (rows, width): false for padding
         self._slots = self.tensor(np.flatnonzero(real))
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -103,4 +105,5 @@ class Packed:
         return padded.flatten(0, 1).index_select(0, self._slots)
 
     def mean(self, padded: Tensor) -> Tensor:
-        return padded.sum(1) / self.real.sum(1, keepdim=True)
+        """(rows, width, hidden) to (rows, hidden), in float32."""
+        return padded.sum(1).float() / self.real.sum(1, keepdim=True)

@@ -38,7 +38,7 @@ class EncoderNetwork(FineTunedNetwork):
         if self.pooling == "query":
             return self.stack.summarise(batch, states)
         if self.pooling == "cls":
-            return self.stack.class_states(batch, states, batch.tensor(batch.starts))
+            return self.stack.class_states(batch, states, self.stack.class_tokens(batch))
         padded, padding = batch.pad(self.stack.normalise(self.stack(batch, states))), ~batch.real[..., None]
         if self.attention is not None:
             return (self.attention(padded).masked_fill(padding, -torch.inf).softmax(1) * padded).sum(1)

@@ -5,12 +5,9 @@ from collections.abc import Mapping, Sequence
 from torch import nn
 
 from outfold.backbones.backbone import Backbone, open_backbone
-from outfold.backbones.blocks import BertBlock
 from outfold.backbones.cache import attach_states
 from outfold.backbones.packing import Tokens
-from outfold.backbones.stack import WholeStack
 from outfold.config.member import FineTuned
-from outfold.console import note
 from outfold.data.text import Text
 from outfold.members.base import Model
 from outfold.training.network import Network
@@ -29,8 +26,7 @@ class OnBackbone(Model):
         return self.backbone.layer_range(self.settings.layers)
 
     def check(self) -> None:
-        if self.layers != (self.settings.layers or self.layers) and self.backbone.family is WholeStack:
-            note(f"A {self.backbone.config.model_type} backbone cannot be cut into layers, so it trains whole.")
+        self.backbone.stack(*self.layers, trained=False)
 
     @property
     def limit(self) -> int:
@@ -54,11 +50,10 @@ class FineTunedNetwork(Network):
         super().__init__()
         self.settings = settings
         self.stack = backbone.stack(*backbone.layer_range(settings.layers), settings.dropout)
-        for block in self.stack.blocks:
-            if isinstance(block, BertBlock):
-                block.compiled = settings.compile
+        if settings.compile:
+            self.stack.compile_layers()
         if settings.train_embeddings:
-            self.stack.embeddings.requires_grad_(True)
+            self.stack.unfreeze_embeddings()
 
     def rates(self, lr: float) -> Mapping[nn.Parameter, float]:
         pretrained = {weight: lr * self.settings.layer_decay**depth for weight, depth in self.stack.depths().items()}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from outfold.backbones.backbone import Backbone
-from outfold.backbones.stack import BertStack, DebertaStack
+from outfold.backbones.packed import BertStack, DebertaStack
 from outfold.errors import InputError
 from outfold.papers.kkt.batch import Batch
 from outfold.papers.kkt.inputs import Question
@@ -17,7 +17,7 @@ from outfold.training.network import infer
 
 
 def has_nli_head(backbone: Backbone) -> bool:
-    return backbone.is_nli and issubclass(backbone.family, (BertStack, DebertaStack))
+    return backbone.is_nli and issubclass(backbone.family or object, BertStack)
 
 
 def require_nli_head(backbone: Backbone, name: str) -> None:

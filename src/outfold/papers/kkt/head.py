@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from outfold.backbones.blocks import additive
+from outfold.backbones.packed.attention import additive
 from outfold.papers.kkt.batch import Batch, Ragged
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from outfold.backbones.cache import attach_states
-from outfold.backbones.stack import WholeStack
 from outfold.data.text import Text
 from outfold.errors import InputError
 from outfold.members.pretrained import OnBackbone
@@ -18,7 +17,7 @@ class Reader(OnBackbone):
         super().check()
         for backbone in map(self.open, self.settings.backbones()):
             mixes_neighbours = getattr(backbone.config, "conv_kernel_size", 0)
-            if self.settings.share_context and (backbone.family is WholeStack or mixes_neighbours):
+            if self.settings.share_context and (not backbone.is_packed or mixes_neighbours):
                 raise InputError(f"share_context does not work with this {backbone.config.model_type}. Remove it.")
 
     def dialogue(self, text: Text) -> Dialogue:
