@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from outfold.config import schema as config
+from outfold import config
 
 SAMPLE = pd.read_csv(config.BUILT_IN / "sample/train.csv")
 WORDS = np.array(" ".join(SAMPLE["text"]).split(), object)

@@ -5,13 +5,15 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from outfold import cli
-from outfold.config import schema as config
+from outfold import cli, config
+from outfold.config import loading
 from outfold.data.text import words
+from outfold.ensemble.scorer import Scorer
 
 GOOD, BAD = ["great", "lovely", "fine", "superb"], ["awful", "dull", "poor", "boring"]
 FILLER = [f"w{i}" for i in range(40)]
@@ -194,6 +196,16 @@ class Project:
     def start(self, command="run", *arguments, **options):
         line = [sys.executable, "-m", "outfold", command, self.toml, "--workdir", self.root, *arguments]
         return subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
+
+
+def make_task(kind, metric, classes=0, **keys):
+    """A target called y, on a column called text."""
+    keys = {"kind": kind, "metric": metric, "classes": list(range(classes))} | keys
+    return loading.make_task("y", keys, "text", Path("toy.toml"))
+
+
+def scorer_of(task, truth, texts=""):
+    return Scorer(task, truth, pd.DataFrame({"text": texts}, range(len(truth))), np.arange(len(truth)))
 
 
 def predictions(table):

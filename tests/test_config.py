@@ -1,9 +1,10 @@
 import pytest
 from helpers import HEAD, LINEAR, member
 
+from outfold import config
 from outfold.cli import extras
-from outfold.config import schema as config
-from outfold.config.member import MODELS
+from outfold.config import MODELS
+from outfold.tasks import KINDS
 
 
 @pytest.mark.parametrize(
@@ -62,5 +63,12 @@ def test_run_sh_learns_which_extras_a_run_needs():
 def test_the_manual_names_every_setting():
     manual = (config.BUILT_IN.parents[2] / "docs").glob("*.md")
     text = "".join(path.read_text() for path in manual)
-    kinds = [*MODELS.values(), config.Competition, config.Target, config.Files, config.Folds, config.Profile]
+    kinds = [
+        *map(config.settings_class, MODELS),
+        *KINDS.values(),
+        config.Competition,
+        config.Files,
+        config.Folds,
+        config.Profile,
+    ]
     assert {key for kind in kinds for key in kind.model_fields if f"`{key}`" not in text} == set()

@@ -12,13 +12,12 @@ from safetensors.torch import load_file
 from outfold.data.text import Text
 from outfold.errors import TrainingError
 from outfold.members.base import Training
-from outfold.members.encoder import EncoderNetwork
+from outfold.members.networks.pooled import EncoderNetwork
 from outfold.runs.job import Features, execute
 from outfold.runs.plan import Plan
 from outfold.runs.pseudo import with_pseudo_labels
 from outfold.runs.spec import make_spec
 from outfold.runs.workspace import Workspace
-from outfold.tasks.metrics import as_prediction
 from outfold.training import checkpoint as checkpoints
 from outfold.training.batching import Splitter
 from outfold.training.device import hardware
@@ -42,7 +41,7 @@ def fitted(project, members, checkpoint_path=None):
     space = Workspace(project.toml, project.root)
     model, rows = make_spec(space, "net").model(space.cache), space.data.train
     items = model.prepare(rows.texts)
-    labels = {name: as_prediction(target, rows.labels[name]) for name, target in model.targets.items()}
+    labels = {name: target.as_prediction(rows.labels[name], rows.first_texts) for name, target in model.targets.items()}
     model.fit(items, labels, Training(1, checkpoint_path))
     return model, np.column_stack(list(model.predict(items).values()))
 

@@ -49,7 +49,7 @@ def test_init_then_run_gives_a_submission_like_the_sample(project, inputs, sampl
     if sample:
         assert list(submission.dtypes) == list(project.table("example.csv").dtypes)
     project.save("gold.csv", ROWS[120:])
-    scores = project.run("score", path, "--gold", project.root / "gold.csv").out.split()[2::3]
+    scores = project.run("score", path, "--gold", project.root / "gold.csv").out.split()[2::3][: len(expected)]
     for (_, metric), score in zip(expected.values(), map(float, scores), strict=True):
         assert score < 0.95 if metric in ("rmse", "log_loss") else score > 0.5
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import BAD, FILLER, GOOD, LINEAR, member, predictions, reviews
 
-from outfold.config.member import Member
+from outfold.config import Member
 from outfold.data.cleaning import clean_texts
 from outfold.data.glove import load_glove
 from outfold.data.text import Text

@@ -7,9 +7,9 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import HEAD, LINEAR, member, predictions
+from helpers import HEAD, LINEAR, member, predictions, reviews
 
-from outfold.config import schema as config
+from outfold import config
 from outfold.workflows import pipeline
 
 
@@ -176,6 +176,8 @@ def test_test_labels_only_score_the_written_submission(project):
     project.run()
     before = (project.root / "submissions/toy-quick.csv").read_bytes()
     project.save("test.csv", project.table("test.csv").assign(liked=1, stars=2.0, mood="unheard-of"))
+    assert ", test " not in project.run().out  # One value throughout is a placeholder.
+    project.save("test.csv", reviews(20, 2, "t").assign(mood=["unheard-of", "unseen"] * 10))
     assert "accuracy, test 0.0000" in project.run().out
     assert (project.root / "submissions/toy-quick.csv").read_bytes() == before
 

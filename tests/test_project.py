@@ -10,6 +10,7 @@ LAYERS = [
     "errors",
     "console",
     "files",
+    "validation own_code",
     "tables",
     "tasks config data training backbones members ensemble runs papers delivery analysis",
     "init",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from outfold.analysis.study import Study, load
-    from outfold.config.member import Member
+    from outfold.config import Member
     from outfold.members.base import Model
 
 __all__ = ["Member", "Model", "Study", "load"]

@@ -29,6 +29,8 @@ def digest(*parts: Any) -> str:
     """A short, stable name for JSON values and numeric arrays."""
 
     def array(value: Any) -> list[Any]:
+        if hasattr(value, "hashed_parts"):
+            return value.hashed_parts()
         return [value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()]
 
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=array).encode()).hexdigest()[:20]

@@ -5,7 +5,6 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from outfold.config.schema import Target
 from outfold.data.duplicates import number_rows, same_rows
 from outfold.data.text import words
 from outfold.runs.workspace import Workspace
@@ -57,11 +56,14 @@ def _describe(rows: pd.DataFrame, number: str, splits: list[str]) -> str:
 
 def _conflicts(space: Workspace, train: pd.DataFrame) -> str:
     parts = []
-    for name, target in space.data.targets.items():
-        values = pd.Series(space.data.train.labels[name], train.index)
-        groups = values.groupby(train["same"])
-        # Ratings of one text always differ a little.
-        apart = groups.transform("max") - groups.transform("min") > (0 if target.classes else values.std())
+    rows = space.data.train
+    for name, task in space.data.targets.items():
+        labels = pd.Series(task.shown(rows.labels[name], rows.inputs)).set_axis(train.index)
+        groups = labels.groupby(train["same"])
+        if task.head.gives_probabilities or task.classes:
+            apart = groups.transform("nunique") > 1
+        else:  # Ratings of one text always differ a little.
+            apart = groups.transform("max") - groups.transform("min") > labels.std()
         if apart.any():
             parts.append(f"{name} on {train['same'][apart].nunique():,} texts (such as {train['id'][apart].iloc[0]})")
     return "; ".join(parts) or "none"
@@ -79,4 +81,4 @@ def drift(train: list[str], test: list[str]) -> float:
     scores = cross_val_predict(
         LogisticRegression(solver="liblinear"), features, is_test, cv=folds, method="decision_function"
     )
-    return metrics.score(Target(kind="binary", metric="auc"), is_test, scores)
+    return metrics.area_under_roc(is_test, scores)(np.ones(len(scores)))

@@ -9,9 +9,11 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from outfold.config.schema import Target
-from outfold.ensemble.decisions import sweep
+from outfold.ensemble.scorer import Scorer
 from outfold.tasks import metrics
+from outfold.tasks.binary import sweep
+from outfold.tasks.heads import Softmax
+from outfold.tasks.ragged import flat
 
 _BLUE, _GREY, _RED = "#2563eb", "#94a3b8", "#dc2626"
 _STYLE: Any = {
@@ -42,14 +44,16 @@ def _image(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _distribution(axes: Any, target: Target, truth: np.ndarray) -> None:
-    if target.kind == "regression" or len(target.classes) > 12:
-        axes.stairs(*np.histogram(truth, 25), fill=True, color=_BLUE)
-    else:
-        counts = np.bincount(truth.astype(int), minlength=len(target.classes))
-        axes.bar(range(len(counts)), counts, color=_BLUE, tick_label=[label[:8] for label in target.classes])
-        axes.tick_params("x", labelrotation=40 if sum(map(len, target.classes)) > 20 else 0)
+def _counts(axes: Any, classes: list[str], counts: np.ndarray) -> None:
+    named = len(classes) <= 14
+    axes.bar(range(len(counts)), counts, color=_BLUE, tick_label=[label[:8] for label in classes] if named else None)
+    axes.tick_params("x", labelrotation=70 if named and sum(map(len, classes)) > 20 else 0)
     axes.set(title="Labels", ylabel="rows")
+
+
+def _histogram(axes: Any, values: np.ndarray, title: str, label: str = "") -> None:
+    axes.stairs(*np.histogram(values, 30), fill=True, color=_BLUE)
+    axes.set(title=title, xlabel=label)
 
 
 def _calibration(axes: Any, said: np.ndarray, happened: np.ndarray) -> None:
@@ -60,45 +64,56 @@ def _calibration(axes: Any, said: np.ndarray, happened: np.ndarray) -> None:
 
 
 @matplotlib.rc_context(_STYLE)
-def target_figure(target: Target, truth: np.ndarray, values: np.ndarray, threshold: float | None) -> str:
-    known = ~np.isnan(truth)
-    truth, values = truth[known], values[known]
-    figure, axes = _row(4 if target.kind == "binary" else 3)
-    _distribution(axes[0], target, truth)
-    if target.has_columns:
-        _calibration(axes[1], values.max(1), values.argmax(1) == truth)
-        axes[2].pcolormesh(metrics.confusion(truth, values.argmax(1), values.shape[1])[:40, :40], cmap="Blues", vmin=0)
+def target_figure(scorer: Scorer, values: Any, threshold: float | None) -> str:
+    """The labels and the blend's predictions, in the figures that suit the task's head."""
+    known, values = scorer.take(scorer.labelled), values[scorer.labelled]
+    task, wanted = known.task, known.perfect
+    is_one_bit = task.head.gives_probabilities and not task.has_columns
+    figure, axes = _row(2 if task.unit == "token" else 4 if is_one_bit else 3)
+    if is_one_bit:
+        _counts(axes[0], task.classes, np.bincount(wanted >= 0.5, minlength=2))
+    elif task.unit != "token" and task.has_columns:
+        _counts(axes[0], task.classes, wanted.sum(0))
+    elif task.unit != "token":
+        _histogram(axes[0], wanted, "Labels")
+    if task.unit != "token" and isinstance(task.head, Softmax):
+        right, said = wanted.argmax(1), values.argmax(1)
+        _calibration(axes[1], values.max(1), said == right)
+        axes[2].pcolormesh(metrics.confusion(right, said, task.width)[:40, :40], cmap="Blues", vmin=0)
         axes[2].set(title="Confusion", xlabel="predicted class", ylabel="true class", xticks=[], yticks=[])
         axes[2].invert_yaxis()
-        return _image(figure)
-    _calibration(axes[1], values, truth)
-    if target.kind == "regression":
-        axes[2].stairs(*np.histogram(values - truth, 40), fill=True, color=_BLUE)
-        axes[2].set(title="Residuals", xlabel="predicted minus label")
-        return _image(figure)
+    elif is_one_bit:
+        _calibration(axes[1], values, wanted)
+        _threshold_curves(axes[2:], task.metric, wanted, values, threshold)
+    else:
+        _calibration(axes[-2], flat(values).ravel(), flat(wanted).ravel())
+        _histogram(axes[-1], task.errors(known.truth, values, known.table), "Residuals", "each row's error")
+    return _image(figure)
+
+
+def _threshold_curves(
+    axes: list[Any], metric: str, truth: np.ndarray, values: np.ndarray, threshold: float | None
+) -> None:
     thresholds, counts = sweep(truth, values)
     shown = np.linspace(0, len(thresholds) - 1, _POINTS).astype(int)
-    axes[2].plot(*(counts[shown, :, 1] / counts[shown].sum(2).clip(1)).T, color=_BLUE)
-    axes[2].set(title="ROC", xlabel="false positive rate", ylabel="true positive rate")
-    metric = target.metric if metrics.wants_labels(target) else "f1"
-    of_counts = metrics.METRICS[metric].of_counts
-    assert of_counts
-    axes[3].plot(thresholds[shown], of_counts(counts[shown]), color=_BLUE)
+    axes[0].plot(*(counts[shown, :, 1] / counts[shown].sum(2).clip(1)).T, color=_BLUE)
+    axes[0].set(title="ROC", xlabel="false positive rate", ylabel="true positive rate")
+    metric = metric if metric in metrics.OF_CONFUSION else "f1"
+    axes[1].plot(thresholds[shown], metrics.OF_CONFUSION[metric](counts[shown]), color=_BLUE)
     if threshold is not None:
-        axes[3].axvline(threshold, color=_RED, linewidth=1)
-    axes[3].set(title="Threshold", xlabel="threshold", ylabel=metric)
-    return _image(figure)
+        axes[1].axvline(threshold, color=_RED, linewidth=1)
+    axes[1].set(title="Threshold", xlabel="threshold", ylabel=metric)
 
 
 @matplotlib.rc_context(_STYLE)
 def length_figure(measures: dict[str, dict[str, np.ndarray]]) -> str:
     """`measures` is by title, then by file."""
     figure, axes = _row(len(measures))
-    for its, (title, by_split) in zip(axes, measures.items(), strict=True):
+    for own, (title, by_split) in zip(axes, measures.items(), strict=True):
         top = max(np.quantile(values, 0.995) for values in by_split.values())
         edges = np.arange(top + 2) - 0.5 if top < 40 and "Mean" not in title else np.linspace(0, top or 1, 21)
         for (split, values), colour in zip(by_split.items(), (_BLUE, _RED), strict=True):
-            its.stairs(np.histogram(values, edges)[0] / len(values), edges, label=split, color=colour)
-        its.set(title=title)
+            own.stairs(np.histogram(values, edges)[0] / len(values), edges, label=split, color=colour)
+        own.set(title=title)
     axes[0].legend(frameon=False)
     return _image(figure)

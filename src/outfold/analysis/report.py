@@ -11,12 +11,13 @@ import pandas as pd
 from outfold.analysis import figures
 from outfold.analysis.study import Study
 from outfold.data.dataset import Rows
+from outfold.ensemble.rule import Rule
 from outfold.files import write
 from outfold.papers.kkt.dream import question_types
-from outfold.runs.blend import Blend, rule_of
-from outfold.tasks import metrics
+from outfold.runs.blend import Blend
 
 _SAMPLED = 20_000  # Texts for the length figures.
+_DETAILED = 12  # Targets that get a section of their own.
 _MARK = re.compile(r"[^\w\s]")
 
 
@@ -31,9 +32,11 @@ def write_report(blend: Blend) -> Path:
         sizes={split: len(rows) for split, rows in space.data.splits.items()},
         folds=space.competition.folds.count if blend.cross_fitted else None,
         left_out=blend.left_out,
-        targets={name: _target(blend, study, name) for name in blend.targets},
+        overall=blend.overall,
+        summaries={name: blend.summary(name) for name in blend.targets},
+        targets={name: _target(blend, study, name) for name in list(blend.targets)[:_DETAILED]},
         lengths=figures.length_figure(
-            {title: {split: its[title] for split, its in measures.items()} for title in measures["train"]}
+            {title: {split: own[title] for split, own in measures.items()} for title in measures["train"]}
         ),
     )
     path = space.submission(blend.selection, ".html")
@@ -62,17 +65,17 @@ def _target(blend: Blend, study: Study, name: str) -> dict[str, Any]:
     summary, target = blend.summary(name), blend.targets[name]
     published = blend.space.competition.published
     slices = {"By fold": study.scores_by(pd.Series(blend.folds, blend.rows.ids), name)} if blend.cross_fitted else {}
-    if target.kind == "choice":
+    if target.unit == "option":
         turns = pd.Series([len(text.turns) for text in blend.rows.texts], blend.rows.ids)
         lengths = pd.cut(turns, [0, 2, 6, 12, np.inf], labels=["1 or 2", "3 to 6", "7 to 12", "13 or more"])
         slices["By dialogue length, in turns"] = study.scores_by(lengths, name)
         if (by_type := _by_question_type(blend, name)) is not None:
             slices["By question type, on dev"] = by_type
     return summary | {
-        "better": "higher" if metrics.METRICS[target.metric].sign > 0 else "lower",
+        "better": "higher" if target.scorer().sign > 0 else "lower",
         "published": {source: scores[name] for source, scores in published.items() if name in scores},
         "loss": study.without_each(name)["loss"],
-        "figure": figures.target_figure(target, blend.rows.labels[name], study.values(name), summary["threshold"]),
+        "figure": figures.target_figure(blend.scorer(name), study.values(name), summary["threshold"]),
         "slices": slices,
         "correlations": study.correlations(name),
         "worst": study.worst(name, 10),
@@ -80,11 +83,12 @@ def _target(blend: Blend, study: Study, name: str) -> dict[str, Any]:
 
 
 def _by_question_type(blend: Blend, name: str) -> pd.DataFrame | None:
-    dev, predictions, rule = blend.space.data.splits.get("dev"), blend.part("dev"), rule_of(blend.summary(name))
+    dev, predictions, rule = blend.space.data.splits.get("dev"), blend.part("dev"), Rule.of(blend.summary(name))
     if dev is None or not all(predictions[member] for member in rule.members()):
         return None
     types = question_types(blend.space.folder)
     types = types[types["id"].isin(dev.ids)]
-    right = rule.answers(name, blend.targets[name], predictions) == dev.labels[name]
+    first_answers = rule.answers(blend.targets[name], predictions, dev.inputs).reshape(len(dev), -1)[:, 0]
+    right = first_answers == dev.labels[name]
     by_type = types.assign(right=right[dev.ids.get_indexer(types["id"])]).groupby("type")["right"]
     return by_type.agg(rows="size", blend="mean") if len(types) else None

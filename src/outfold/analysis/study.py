@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outfold.ensemble.bootstrap import interval, resampled_scores
+from outfold.ensemble.bootstrap import compare
 from outfold.errors import InputError, suggest
 from outfold.runs import store
 from outfold.runs.blend import Blend
 from outfold.runs.workspace import Workspace
-from outfold.tasks import metrics
 
 BLEND = "blend"  # No member may take this name.
+OVERALL = "overall"
 System = str | Sequence[str]  # A member, "blend", or some members to blend.
 
 
@@ -39,7 +39,7 @@ class Study:
 
     def __init__(self, blend: Blend) -> None:
         self._blend, self._rows = blend, blend.rows
-        self._answers: dict[tuple[str, tuple[str, ...]], np.ndarray] = {}
+        self._answers: dict[tuple[str, tuple[str, ...]], Any] = {}
 
     @property
     def targets(self) -> list[str]:
@@ -55,13 +55,11 @@ class Study:
         blend, competition = self._blend, self._blend.space.competition
         table = self._rows.table.drop(columns=competition.id).set_axis(self._rows.ids.rename("id"))
         columns: dict[str, Any] = {"fold": blend.folds}
-        for name, target in blend.targets.items():
-            columns[name] = store.label_cells(target, self._rows.labels[name])
+        for name, task in blend.targets.items():
+            columns |= task.label_cells(self._rows.labels[name], self._rows.inputs)
             for system in (*self._covering(name), BLEND):
-                values = self.values(name, system).reshape(len(table), -1).T
-                columns.update(
-                    (f"{column}:{system}", its) for column, its in zip(target.columns(name), values, strict=True)
-                )
+                cells = task.prediction_cells(self.values(name, system))
+                columns |= {f"{column}:{system}": own for column, own in cells.items()}
         return pd.concat(
             [table.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, table.index)], axis=1
         )
@@ -69,40 +67,42 @@ class Study:
     def leaderboard(self) -> pd.DataFrame:
         """Each member, the blend and the best constant answer, best first by the first target."""
         key, scores = "cv" if self._blend.cross_fitted else "dev", {}
-        for name in self.targets:
-            its = self._blend.summary(name)
-            members = {member: found[key] for member, found in its["members"].items()}
-            scores[name] = members | {BLEND: its[key], "best constant": its["baseline"]}
-        first = self._blend.targets[self.targets[0]]
-        return pd.DataFrame(scores).sort_values(self.targets[0], ascending=metrics.METRICS[first.metric].sign < 0)
+        summaries = {name: self._blend.summary(name) for name in self.targets}
+        for name, summary in ({OVERALL: self._blend.overall} | summaries).items():
+            if summary:
+                members = {member: found[key] for member, found in summary["members"].items()}
+                scores[name] = members | {BLEND: summary[key], "best constant": summary["baseline"]}
+        table, lower_is_better = (
+            pd.DataFrame(scores, dtype=float),
+            self._blend.targets[self.targets[0]].scorer().sign < 0,
+        )
+        table = table.sort_values(table.columns[0], ascending=lower_is_better)
+        return table[[*self.targets, *([OVERALL] if OVERALL not in self.targets and OVERALL in table else [])]]
 
     def scores_by(self, by: str | pd.Series | np.ndarray = "fold", target: str | None = None) -> pd.DataFrame:
         """Scores on each slice. `by` is a column of `frame`, a Series indexed by id, or one value for each row."""
         name = self._target(target)
         keys = self.frame[_known(by, self.frame.columns, "column")] if isinstance(by, str) else by
         keys = keys.reindex(self._rows.ids) if isinstance(keys, pd.Series) else pd.Series(keys)
-        truth, scored = self._rows.labels[name], {}
+        scorer, scored = self._blend.scorer(name), {}
         systems = {system: self.answers(name, system) for system in (*self._covering(name), BLEND)}
-        for key, rows in pd.Series(np.arange(len(truth))).groupby(keys.reset_index(drop=True), observed=True):
-            its = rows.to_numpy()
-            scores = {
-                system: metrics.score(self._blend.targets[name], truth[its], said[its])
-                for system, said in systems.items()
-            }
-            scored[key] = {"rows": int((~np.isnan(truth[its])).sum()), **scores}
+        for key, places in pd.Series(np.arange(len(self._rows))).groupby(keys.reset_index(drop=True), observed=True):
+            rows = places.to_numpy()
+            own = scorer.take(rows)
+            scores = {system: own.score(answers[rows]) for system, answers in systems.items()}
+            scored[key] = {"rows": len(own.labelled), **scores}
         return pd.DataFrame.from_dict(scored, orient="index").rename_axis(keys.name)
 
     def residuals(self, target: str | None = None) -> pd.DataFrame:
         """Prediction minus label or, where there are classes, 1 minus the true class's probability."""
         name = self._target(target)
-        truth = self._rows.labels[name]
-        known, columns = ~np.isnan(truth), {}
-        for system in (*self._covering(name), BLEND):
-            values = self.values(name, system)[known]
-            columns[system] = (
-                1 - metrics.true_class_probability(truth[known], values) if values.ndim > 1 else values - truth[known]
-            )
-        return pd.DataFrame(columns, self._rows.ids[known].rename("id"))
+        rows = self._blend.scorer(name).labelled
+        known = self._blend.scorer(name).take(rows)
+        errors = {
+            system: known.task.errors(known.truth, self.values(name, system)[rows], known.table)
+            for system in (*self._covering(name), BLEND)
+        }
+        return pd.DataFrame(errors, self._rows.ids[rows].rename("id"))
 
     def correlations(self, target: str | None = None) -> pd.DataFrame:
         """Of the members' residuals. A good member with low ones is what a blend needs."""
@@ -113,64 +113,57 @@ class Study:
         name = self._target(target)
         errors = self.residuals(name)
         errors = errors[_known(member, errors.columns, "member")].abs().nlargest(n)
-        rows, its = self._rows.ids.get_indexer(errors.index), self._blend.targets[name]
-        table = self._rows.table.iloc[rows][[*self._blend.space.competition.text, *its.options]].set_axis(errors.index)
-        values = self.values(name, member)[rows]
-        predicted = store.label_cells(its, values.argmax(1).astype(float)) if its.has_columns else values
-        return table.assign(
-            label=store.label_cells(its, self._rows.labels[name][rows]), predicted=predicted, error=errors
+        rows, task = self._rows.ids.get_indexer(errors.index), self._blend.targets[name]
+        inputs = self._rows.inputs.iloc[rows]
+        return (
+            inputs[self._blend.space.competition.input_columns]
+            .set_axis(errors.index)
+            .assign(
+                label=task.shown(self._rows.labels[name][rows], inputs),
+                predicted=task.shown_prediction(self.values(name, member)[rows], inputs),
+                error=errors,
+            )
         )
 
     def compare(self, a: System, b: System, target: str | None = None) -> pd.Series:
         """A paired bootstrap over groups: both scores, a minus b with its 95% interval, and how often a is better."""
         name = self._target(target)
-        its, truth, said = (
-            self._blend.targets[name],
-            self._rows.labels[name],
-            [self.answers(name, one) for one in (a, b)],
-        )
-        first, second = (metrics.score(its, truth, answers) for answers in said)
-        differences = resampled_scores(its, truth, self._blend.groups, *said) @ [1, -1]
-        low, high = interval(differences)
-        better = float(np.mean(np.sign(metrics.METRICS[its.metric].sign * differences) + 1) / 2)
-        return pd.Series(
-            {"a": first, "b": second, "difference": first - second, "low": low, "high": high, "a_better": better}
-        )
+        return pd.Series(compare(self._blend.scorer(name), self.answers(name, a), self.answers(name, b)))
 
     def without_each(self, target: str | None = None) -> pd.DataFrame:
         """What a least-squares blend of all members scores without each one, and what it loses (above 0: needed)."""
         name = self._target(target)
-        its, truth, members = self._blend.targets[name], self._rows.labels[name], self._covering(name)
-        sign, whole = metrics.METRICS[its.metric].sign, metrics.score(its, truth, self.answers(name, members))
+        scorer, members = self._blend.scorer(name), self._covering(name)
+        sign, whole = scorer.task.scorer().sign, scorer.score(self.answers(name, members))
         rest = {member: [other for other in members if other != member] for member in members}
+        baseline = self._blend.summary(name)["baseline"]
         scores = {
-            member: metrics.score(its, truth, self.answers(name, others)) if others else metrics.baseline(its, truth)
-            for member, others in rest.items()
+            member: scorer.score(self.answers(name, others)) if others else baseline for member, others in rest.items()
         }
         table = pd.DataFrame({"score": scores}).assign(loss=lambda table: sign * (whole - table["score"]))
         return table.sort_values("loss", ascending=False)
 
-    def values(self, target: str, system: str = BLEND) -> np.ndarray:
+    def values(self, target: str, system: str = BLEND) -> Any:
         """One member's or the blend's predictions, in the order of `frame`."""
         if system == BLEND:
             return self._blend.held_out(self._target(target))[0]
         return self._blend.part("oof")[_known(system, self._covering(target), "member")][target]
 
-    def answers(self, target: str, system: System = BLEND) -> np.ndarray:
+    def answers(self, target: str, system: System = BLEND) -> Any:
         """What the metric scores. A list of members is blended by least squares, cross-fitted."""
         if system == BLEND:
             return self._blend.held_out(self._target(target))[1]
         names = [system] if isinstance(system, str) else system
         key = target, tuple(_known(member, self._covering(target), "member") for member in names)
         if key not in self._answers:
-            self._answers[key] = self._blend.quick_answers(target, list(key[1]))
+            self._answers[key] = self._blend.problem(target).quick_answers(key[1])
         return self._answers[key]
 
     def _target(self, target: str | None) -> str:
         return _known(target or self.targets[0], self.targets, "target")
 
     def _covering(self, target: str) -> list[str]:
-        return [member for member, its in self._blend.part("oof").items() if self._target(target) in its]
+        return [member for member, values in self._blend.part("oof").items() if self._target(target) in values]
 
 
 def _known(name: str, names: Any, kind: str) -> str:

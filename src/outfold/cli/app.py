@@ -97,13 +97,15 @@ def score(
     workdir: Workdir = Path(),
 ) -> None:
     """Score a submission (CSV or zip) by the competition's rules."""
-    from outfold.config import schema as config
     from outfold.data.dataset import read_file
     from outfold.delivery import scoring
 
-    rules = config.load(config.find(competition))
-    scores = scoring.score(rules, submission, read_file(rules, gold))
-    lines = (f"{name}: {rules.targets[name].metric} {value:.4f}" for name, value in scores.items())
+    space = _space(competition, workdir, input)
+    scores = scoring.score(space, submission, read_file(space.competition, gold))
+    targets = space.competition.targets
+    lines = [f"{name}: {targets[name].metric} {value:.4f}" for name, value in scores.items()]
+    if len(targets) > 1 and len({task.metric for task in targets.values()}) == 1:
+        lines.append(f"overall: mean {sum(scores.values()) / len(scores):.4f}")
     print(json.dumps(scores) if as_json else "\n".join(lines))
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from outfold.config import schema as config
+from outfold import config
 from outfold.errors import OutfoldError
 
 

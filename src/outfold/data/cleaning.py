@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from outfold.config.member import Member
+from outfold.config import Member
 from outfold.data.glove import load_glove
 from outfold.data.text import Text
 from outfold.files import cached, digest, json_bytes, read_json

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from outfold.config.schema import Competition, Target
+from outfold.config import Competition
 from outfold.data.text import Text
 from outfold.errors import InputError
 from outfold.papers.kkt.dream import is_dream, read_dream
-from outfold.tables.checks import fault, require, unique_ids
+from outfold.tables.checks import require, unique_ids
 from outfold.tables.reading import read_table
-from outfold.tasks import labels
+from outfold.tasks import Task, Values
+from outfold.tasks.ragged import flat, has_label
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Rows:
     table: pd.DataFrame
     ids: pd.Index
     texts: list[Text]
-    labels: dict[str, np.ndarray]
+    labels: Values  # Each target's truth.
+    inputs: pd.DataFrame  # The table without its labels.
+    has_ids: bool = True  # Otherwise the ids are the rows' numbers.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -33,6 +36,10 @@ class Rows:
     @property
     def name(self) -> str:
         return Path(self.table.attrs["path"]).name
+
+    @cached_property
+    def first_texts(self) -> list[str]:
+        return [text.parts[0] for text in self.texts]
 
     @cached_property
     def order(self) -> np.ndarray:
@@ -48,7 +55,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Dataset:
-    targets: dict[str, Target]  # With their classes filled in.
+    targets: dict[str, Task]  # With their classes filled in.
     splits: dict[str, Rows]  # train, test and, where there is one, dev.
 
     @property
@@ -57,57 +64,60 @@ class Dataset:
 
 
 def read_file(competition: Competition, path: Path) -> pd.DataFrame:
-    choice, files = competition.choice, competition.files
-    if choice and is_dream(path):
+    tasks, files = competition.targets.values(), competition.files
+    if any(task.unit == "option" for task in tasks) and is_dream(path):
         return read_dream(path)
-    columns = [competition.id, *competition.text, *competition.targets, *(choice.options if choice else ())]
-    return read_table(path, [*columns, *filter(None, [competition.folds.group])], files.encoding, files.quotes)
+    columns = [competition.id, *competition.input_columns, *competition.label_columns, *competition.folds.columns]
+    verbatim = [column for task in tasks for column in task.verbatim_columns]
+    return read_table(path, columns, files.encoding, files.quotes, verbatim)
 
 
-def parse_labels(table: pd.DataFrame, targets: Mapping[str, Target]) -> dict[str, np.ndarray]:
-    require(table, targets)
-    values = {name: labels.parse(table, name, target) for name, target in targets.items()}
-    return {
-        name: np.where(values[target.only_where] == 1, values[name], np.nan) if target.only_where else values[name]
-        for name, target in targets.items()
-    }
+def parse_labels(table: pd.DataFrame, targets: Mapping[str, Task]) -> Values:
+    labels = {}
+    for name, task in targets.items():
+        require(table, task.label_columns)
+        labels[name] = task.read_labels(table)
+    conditions = {name: labels[task.only_where] != 1 for name, task in targets.items() if task.only_where}
+    for name, ruled_out in conditions.items():
+        labels[name] = labels[name].copy()
+        labels[name][ruled_out] = np.nan
+    return labels
 
 
-def make_rows(competition: Competition, table: pd.DataFrame, targets: Mapping[str, Target], labelled: bool) -> Rows:
+def make_rows(competition: Competition, table: pd.DataFrame, targets: Mapping[str, Task], labelled: bool) -> Rows:
     ids = unique_ids(table, competition.id)
-    require(table, competition.text)
-    parts = zip(*(table[column].tolist() for column in competition.text), strict=True)
+    require(table, competition.input_columns)
     if labelled and (table[competition.text] == "").all(axis=None):
         raise InputError(f"{table.attrs['path']}: {competition.text[0]} is empty on every row. Check the column.")
-    choice = next((target for target in targets.values() if target.kind == "choice"), None)
-    if choice:
-        require(table, choice.options)
-        options, most = labels.options_of(table, choice), len(choice.classes)
-        if (bad := np.array([sum(map(bool, row)) < 2 or len(row) > most for row in options])).any():
-            raise fault(table, competition.id, bad, f"and that row does not offer 2 to {most} options. Correct them.")
-        texts = [Text(*pair) for pair in zip(parts, options, strict=True)]
-    else:
-        texts = list(map(Text, parts))
-    return Rows(table, ids, texts, parse_labels(table, targets) if labelled else {})
+    task = next(iter(targets.values()))  # One that reads the inputs in its own way is the only target.
+    parts = zip(task.first_texts(table), *(table[column].tolist() for column in competition.text[1:]), strict=True)
+    texts = [Text(*pair) for pair in zip(parts, task.options_of(table), strict=True)]
+    inputs = table.drop(columns=competition.label_columns, errors="ignore")
+    return Rows(table, ids, texts, parse_labels(table, targets) if labelled else {}, inputs)
 
 
 def load_dataset(competition: Competition, folder: Path) -> Dataset:
     names = {"train": competition.files.train, "dev": competition.files.dev, "test": competition.files.test}
-    tables = {split: read_file(competition, folder / name) for split, name in names.items() if name}
-    choice = competition.choice
+    return make_dataset(
+        competition, {split: read_file(competition, folder / name) for split, name in names.items() if name}
+    )
+
+
+def make_dataset(competition: Competition, tables: Mapping[str, pd.DataFrame]) -> Dataset:
+    """From the tables of train, test and, where there is one, dev."""
     for split, table in tables.items():
-        require(table, [competition.id, *competition.text, *(choice.options if choice else ())])
-        if split != "test":
-            require(table, competition.targets)
+        require(table, [competition.id, *competition.input_columns])
+        require(table, competition.label_columns if split != "test" else ())
     # Labels in the test file are for scoring the written submission, and for nothing else.
-    tables["test"] = tables["test"].drop(columns=list(competition.targets), errors="ignore")
-    targets = {name: labels.with_classes(name, its, list(tables.values())) for name, its in competition.targets.items()}
+    tables = {**tables, "test": tables["test"].drop(columns=competition.label_columns, errors="ignore")}
+    targets = {name: task.settled(list(tables.values())) for name, task in competition.targets.items()}
     splits = {split: make_rows(competition, table, targets, split != "test") for split, table in tables.items()}
-    for name, values in splits["train"].labels.items():
-        known = values[~np.isnan(values)]
-        if len(known) < competition.folds.count or np.ptp(known) == 0:
+    train = splits["train"]
+    for name, truth in train.labels.items():
+        known = truth[has_label(truth)]
+        if len(known) < competition.folds.count or not np.ptp(flat(known), axis=0).any():
             raise InputError(
-                f"{tables['train'].attrs['path']}: {name} has {len(known)} labels, {len(set(known))} of them distinct. "
-                f"It needs at least two values, and a label for each of the {competition.folds.count} folds."
+                f"{train.table.attrs['path']}: {name} has {len(known)} labels. It needs at least two that differ, "
+                f"and one for each of the {competition.folds.count} folds."
             )
-    return Dataset(targets, splits)
+    return Dataset({name: task.directed(train.labels[name], train.inputs) for name, task in targets.items()}, splits)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from outfold.config.schema import Download
+from outfold.config import Download
 from outfold.console import note
 from outfold.errors import InputError
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outfold.config.schema import Competition
+from outfold.config import Competition
 from outfold.console import note
 from outfold.data.dataset import Dataset, Rows
 from outfold.data.folds import follow, make_folds

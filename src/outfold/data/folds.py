@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from outfold.config.schema import Folds
+from outfold.config import Folds
 from outfold.data.dataset import Dataset, Rows
 from outfold.errors import InputError
 from outfold.tables.checks import fault, require
@@ -14,12 +14,9 @@ _BINS = 4
 def _strata(data: Dataset) -> np.ndarray:
     """A number for each combination of classes and value bins, in the order of the first target."""
     strata = np.zeros(len(data.train), np.int64)
-    for name, target in sorted(data.targets.items(), key=lambda pair: not pair[1].classes):
-        values = data.train.labels[name]
-        if not target.classes:
-            bins = _BINS if len(data.targets) > 1 else 5 * _BINS
-            edges = np.nanquantile(values, np.linspace(0, 1, bins + 1)[1:-1])
-            values = np.where(np.isnan(values), np.nan, np.searchsorted(edges, values))
+    bins = _BINS if len(data.targets) > 1 else 5 * _BINS
+    for name, task in sorted(data.targets.items(), key=lambda pair: not pair[1].classes):
+        values = task.strata(data.train.labels[name], bins)
         codes = np.unique(values, return_inverse=True)[1]
         strata = np.unique(strata * (codes.max() + 1) + codes, return_inverse=True)[1]
     return strata

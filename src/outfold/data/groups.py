@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from outfold.config.schema import Competition
+from outfold.config import Competition
 from outfold.data.dataset import Rows
 from outfold.data.duplicates import join, number_rows, same_rows
 from outfold.data.text import Text

@@ -9,20 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from outfold import console
+from outfold import config, console
 from outfold.backbones.hub import checkpoint_files
-from outfold.config import schema as config
-from outfold.config.member import settings_class
-from outfold.config.schema import Competition, Target
+from outfold.config import Competition, settings_class
+from outfold.config.loading import stored_tasks
 from outfold.data.dataset import make_rows, read_file
-from outfold.delivery.submission import Layout, make_table
+from outfold.delivery.layout import Layout
+from outfold.delivery.submission import file_bytes, make_table
+from outfold.ensemble.rule import Rule
 from outfold.errors import InputError
 from outfold.files import atomic, json_bytes, write
 from outfold.runs import store
-from outfold.runs.blend import rule_of
 from outfold.runs.job import Features, is_fitted, make_split, predict
 from outfold.runs.spec import Spec, digest_path, find_files
 from outfold.runs.workspace import Workspace
+from outfold.tasks import Task
+from outfold.tasks.ragged import average
 
 MANIFEST = "ensemble.json"
 _SCRIPT = '''"""python predict.py FILE OUTPUT: the ensemble in this folder on new rows, with no network."""
@@ -55,9 +57,9 @@ class Ensemble:
     def write_predictions(self, file: Path, output: Path) -> None:
         if output.exists() and file.exists() and output.samefile(file):
             raise InputError(f"{output} is the input file. Choose another --output.")
-        targets = _targets(self.record)
+        targets = _targets(self.record, self.competition, self.toml)
         rows = make_rows(self.competition, read_file(self.competition, file), targets, labelled=False)
-        split, back = make_split(rows.ids.to_numpy(), rows.texts, rows.hashes, rows.order), np.argsort(rows.order)
+        split, back = make_split(rows), np.argsort(rows.order)
         predictions = {}
         with nullcontext(self.cache) if self.cache else tempfile.TemporaryDirectory() as cache:
             features = Features(Path(cache))
@@ -67,13 +69,15 @@ class Ensemble:
                     for job in self._jobs(spec):
                         model = spec.model(features.cache)
                         model.load(self.models / job)
-                        folds.append(predict(model, items))
+                        folds.append(predict(model, items, [text.parts[0] for text in split.texts]))
                         advance(1)
-                predictions[spec.name] = {name: np.mean([its[name] for its in folds], 0)[back] for name in spec.targets}
+                predictions[spec.name] = {name: average([own[name] for own in folds])[back] for name in spec.targets}
         answers = {
-            name: rule_of(self.record["targets"][name]).answers(name, its, predictions) for name, its in targets.items()
+            name: Rule.of(self.record["targets"][name]).answers(task, predictions, rows.inputs)
+            for name, task in targets.items()
         }
-        write(output, store.csv_bytes(make_table(Layout(**self.record["layout"]), rows.ids, answers, targets)))
+        layout = Layout(**self.record["layout"])
+        write(output, file_bytes(layout, make_table(layout, targets, answers, rows.ids, rows.inputs)))
 
     def export(self, folder: Path) -> None:
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -105,13 +109,13 @@ class Ensemble:
         return self.record["members"][spec.name]["jobs"]
 
 
-def _targets(record: dict[str, Any]) -> dict[str, Target]:
-    return {name: Target(**target) for name, target in record["schema"].items()}
+def _targets(record: dict[str, Any], competition: Competition, toml: Path) -> dict[str, Task]:
+    return stored_tasks(record["schema"], competition.text[0], toml)
 
 
-def _specs(record: dict[str, Any], models: Path, find: Any) -> list[Spec]:
+def _specs(record: dict[str, Any], tasks: dict[str, Task], models: Path, find: Any) -> list[Spec]:
     """The members that the rules use, with their settings as they were then. `find` gives a member's files."""
-    used = {member for summary in record["targets"].values() for member in rule_of(summary).members()}
+    used = {member for summary in record["targets"].values() for member in Rule.of(summary).members()}
     specs = []
     for name in sorted(used):
         member = record["members"][name]
@@ -127,7 +131,7 @@ def _specs(record: dict[str, Any], models: Path, find: Any) -> list[Spec]:
         for setting, path in files.items():
             if digest_path(path) != member["digests"][setting]:
                 raise InputError(f"{path} has changed since {name} was trained on it. Restore it, or run again.")
-        targets = {key: its for key, its in _targets(record).items() if key in (settings.targets or [key])}
+        targets = {key: its for key, its in tasks.items() if key in (settings.targets or [key])}
         specs.append(Spec(name, settings, targets, files, member["digests"]))
     return specs
 
@@ -141,13 +145,21 @@ def from_submission(space: Workspace, profile: str | None, members: list[str]) -
     if not path.exists():
         raise InputError(f"{path} does not exist. Make it first, with the same options: outfold run {space.reference}")
     record = store.read_record(path)
-    specs = _specs(record, space.models, lambda _, settings: find_files(space, settings))
+    specs = _specs(
+        record,
+        _targets(record, space.competition, space.toml),
+        space.models,
+        lambda _, settings: find_files(space, settings),
+    )
     return Ensemble(space.competition, space.toml, record, specs, space.models, space.cache)
 
 
 def from_export(folder: Path) -> Ensemble:
     record, toml = store.read_record(folder / MANIFEST), folder / "competition.toml"
     specs = _specs(
-        record, folder / "models", lambda name, _: {key: folder / its for key, its in record["files"][name].items()}
+        record,
+        _targets(record, config.load(toml), toml),
+        folder / "models",
+        lambda name, _: {key: folder / its for key, its in record["files"][name].items()},
     )
     return Ensemble(config.load(toml), toml, record, specs, folder / "models", None)

@@ -1,72 +1,45 @@
-"""Thresholds for binary targets and cut points for ordinal ones."""
+"""Tuning the step from blended values to answers: thresholds, cut points and the like."""
 
 from typing import Any
 
 import numpy as np
 
-from outfold.config.schema import Target
+from outfold.ensemble.scorer import Scorer
 from outfold.ensemble.search import search
-from outfold.tasks import metrics
+from outfold.tasks.base import Decision
 
-_THRESHOLD_TRIALS = 4  # The exact sweep is among the seeds, so few are needed.
-_CUT_TRIALS = 24
-
-
-def sweep(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every threshold that gives other answers, from 1 down to 0, with its confusion matrix."""
-    order = np.argsort(-values)
-    ranked = values[order]
-    ends = np.flatnonzero(np.diff(ranked, append=-1))
-    thresholds = np.append((np.append(1.0, ranked[ends[:-1]]) + ranked[ends]) / 2, 0.0)
-    said = np.append(0, ends + 1)
-    hits = np.append(0, np.cumsum(truth[order])[ends])
-    counts = np.stack([len(truth) - hits[-1] - said + hits, said - hits, hits[-1] - hits, hits], -1).reshape(-1, 2, 2)
-    first = int(ranked[0] >= 1)  # No threshold up to 1 says no to a prediction of 1.
-    return thresholds[first:], counts[first:]
+_TRIALS_A_NUMBER = 6
+_MOST_NUMBERS = 12  # A search over more would only find noise, so the task's own candidates stand.
+_CONFIDENCE = 0.9
 
 
-def _best(thresholds: np.ndarray, scores: np.ndarray) -> float:
-    tied = thresholds[scores >= scores.max() - 1e-12]
-    return float(tied[np.abs(tied - 0.5).argmin()])
+def best_answers(scorer: Scorer, values: Any) -> Any:
+    """The answers of the task's best candidate. They flatter, so they only serve to compare blends."""
+    candidates = scorer.task.decisions(scorer.truth, values) or [{}]
+    answers = [scorer.task.decide(values, decision, scorer.table) for decision in candidates]
+    return max(answers, key=scorer.gain) if len(answers) > 1 else answers[0]
 
 
-def _quantile_cuts(target: Target, truth: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Cuts that give each level as many answers as it has labels."""
-    return np.quantile(values, [(truth <= level).mean() for level in metrics.levels(target)[:-1]])
-
-
-def quick(target: Target, truth: np.ndarray, values: np.ndarray) -> dict[str, Any]:
-    """A good threshold or cuts without a search, as keywords of `metrics.decide`."""
-    of_counts = metrics.METRICS[target.metric].of_counts
-    if of_counts is None or target.has_columns:
+def tune(scorer: Scorer, values: Any, with_search: bool) -> Decision:
+    """The best of the task's candidates, refined by Optuna. The first candidate stays unless it is clearly beaten."""
+    candidates = scorer.task.decisions(scorer.truth, values)
+    if not candidates:
         return {}
-    if target.kind == "regression":
-        return {"cuts": _quantile_cuts(target, truth, values).tolist()}
-    thresholds, counts = sweep(truth, values)
-    return {"threshold": _best(thresholds, of_counts(counts))}
+
+    def answers(decision: Decision) -> Any:
+        return scorer.task.decide(values, decision, scorer.table)
+
+    plain, points = candidates[0], np.array([np.hstack(list(decision.values())) for decision in candidates])
+    if with_search and points.shape[1] <= _MOST_NUMBERS:
+        bounds, trials = np.column_stack([points.min(0), points.max(0)]), min(_TRIALS_A_NUMBER * points.shape[1], 24)
+        found = search(lambda point: scorer.gain(answers(_shaped(point, plain))), list(points), bounds, trials)
+        best = _shaped(found, plain)
+    else:
+        best = max(candidates, key=lambda decision: scorer.gain(answers(decision)))
+    return best if scorer.proves(answers(best), answers(plain), _CONFIDENCE) else plain
 
 
-def tune(target: Target, truth: np.ndarray, values: np.ndarray) -> dict[str, Any]:
-    """Like `quick`, through a study seeded with the sensible candidates."""
-    found = quick(target, truth, values)
-    if "threshold" in found:
-        thresholds, counts = sweep(truth, values)
-        youden = _best(thresholds, (counts[:, :, 1] / counts.sum(2).clip(1)) @ [-1, 1])
-        seeds = [np.array([point]) for point in (0.5, found["threshold"], youden, *target.thresholds)]
-
-        def threshold_gain(point: np.ndarray) -> float:
-            return metrics.gain(target, truth, metrics.decide(target, values, threshold=point[0]))
-
-        return {"threshold": float(search(threshold_gain, seeds, np.array([[0.0, 1.0]]), _THRESHOLD_TRIALS)[0])}
-    if "cuts" in found:
-        steps = metrics.levels(target)
-        seeds = [np.array(found["cuts"]), (steps[1:] + steps[:-1]) / 2]
-        seeds.append((seeds[0] + seeds[1]) / 2)
-        margin = np.diff(steps) / 4
-        bounds = np.column_stack([np.min(seeds, 0) - margin, np.max(seeds, 0) + margin])
-
-        def cut_gain(point: np.ndarray) -> float:
-            return metrics.gain(target, truth, metrics.decide(target, values, cuts=sorted(point)))
-
-        return {"cuts": sorted(search(cut_gain, seeds, bounds, _CUT_TRIALS).tolist())}
-    return found
+def _shaped(point: np.ndarray, like: Decision) -> Decision:
+    """A flat list of numbers as a decision with the keys and list lengths of `like`."""
+    parts = np.split(point, np.cumsum([np.size(value) for value in like.values()])[:-1])
+    return {key: part.reshape(np.shape(like[key])).tolist() for key, part in zip(like, parts, strict=True)}

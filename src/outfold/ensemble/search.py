@@ -15,12 +15,16 @@ def search(
     space = {str(i): optuna.distributions.FloatDistribution(low, high) for i, (low, high) in enumerate(bounds.tolist())}
     sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=0, multivariate=True)
     study = optuna.create_study(direction="maximize", sampler=sampler)
+
+    def finite_gain(point: np.ndarray) -> float:
+        return max(gain(point), -1e30)
+
     for seed in seeds:
         point = seed.clip(*bounds.T)
         params = dict(zip(space, point.tolist(), strict=True))
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=dict(space), value=gain(point)))
+        study.add_trial(optuna.trial.create_trial(params=params, distributions=dict(space), value=finite_gain(point)))
     for _ in range(trials):
         trial = study.ask(dict(space))
-        study.tell(trial, gain(np.array([trial.params[key] for key in space])))
+        study.tell(trial, finite_gain(np.array([trial.params[key] for key in space])))
     best = max(study.get_trials(deepcopy=False), key=lambda trial: trial.values[0])
     return np.array([best.params[key] for key in space])

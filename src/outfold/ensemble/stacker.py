@@ -1,57 +1,69 @@
-"""A linear stacker. Unlike the weights, it can rescale, and read what members say about the other targets."""
+"""A linear stacker. Unlike the weights, it can rescale, and read what members say about the other targets.
+
+A fold's OOF predictions lean away from its own mean label, since its model learned from all the other folds. A stacker
+could read that mean back with a negative slope, and score well on labels that nothing can predict. So it is fitted and
+judged only on how predictions vary within each fold.
+"""
 
 import numpy as np
 
-from outfold.config.schema import Target
-from outfold.ensemble import decisions
-from outfold.ensemble.rule import ByMember, Stacker, design, take
-from outfold.ensemble.weights import least_squares
-from outfold.tasks import metrics
+from outfold.ensemble.rule import ByMember, Stacker, design
+from outfold.ensemble.scorer import Scorer
+from outfold.tasks.metrics import hard
 
 _INNER_FOLDS = 3
 _ROWS_AN_INPUT = 50  # With fewer it could only win by chance.
 _MOST_INPUTS = 200
 
 
-def fit(name: str, target: Target, truth: np.ndarray, predictions: ByMember) -> Stacker | None:
+def levelled(values: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """The values, shifted so that every fold has the same mean."""
+    shifted = values + values.mean(0)
+    for fold in np.unique(folds):
+        shifted[folds == fold] -= values[folds == fold].mean(0)
+    return shifted
+
+
+def fit_with_trial(scorer: Scorer, predictions: ByMember, folds: np.ndarray) -> tuple[Stacker, np.ndarray] | None:
+    """A stacker for these rows, and its values for them from an inner cross-fit. None where none can be had."""
+    task, inner = scorer.task, np.unique(folds, return_inverse=True)[1] % _INNER_FOLDS
+    if not task.stackable or not inner.any():
+        return None
+    inputs = [(member, name) for member, values in predictions.items() for name in values]
+    inputs.sort(key=lambda pair: pair[1] != task.name)
+    features = levelled(design(task, predictions, inputs), folds)
+    if features.shape[1] > min(_MOST_INPUTS, len(folds) / _ROWS_AN_INPUT):
+        return None
+    values = np.empty(predictions[inputs[0][0]][task.name].shape)
+    for part in np.unique(inner):
+        held = inner == part
+        stacker = _fit(scorer.take(np.flatnonzero(~held)), features[~held], inputs)
+        if stacker is None:
+            return None
+        values[held] = stacker.predict(task, features[held])
+    stacker = _fit(scorer, features, inputs)
+    return (stacker, values) if stacker else None
+
+
+def _fit(scorer: Scorer, features: np.ndarray, inputs: list[tuple[str, str]]) -> Stacker | None:
     from sklearn.linear_model import LogisticRegression, Ridge
 
-    inputs = [(member, other) for member, its in predictions.items() for other in its]
-    inputs.sort(key=lambda pair: pair[1] != name)
-    features = design(predictions, inputs, target.kind != "regression")
-    if features.shape[1] > min(_MOST_INPUTS, len(truth) / _ROWS_AN_INPUT):
-        return None
-    centre, spread = features.mean(0), features.std(0).clip(1e-6)
-    if target.kind == "regression":
-        model = Ridge(alpha=10.0)
-    elif len(np.unique(truth)) < len(target.classes):
-        return None
+    task, labels = scorer.task, scorer.truth
+    if task.head.gives_probabilities:
+        labels = hard(labels) if task.has_columns else labels >= 0.5
+        if len(np.unique(labels)) < len(task.classes):
+            return None
+        model = LogisticRegression(C=0.1, solver="lbfgs" if task.has_columns else "newton-cholesky", max_iter=500)
     else:
-        model = LogisticRegression(C=0.1, solver="lbfgs" if target.has_columns else "newton-cholesky", max_iter=500)
-    model.fit((features - centre) / spread, truth)
-    coefficients = np.atleast_2d(model.coef_) / spread
+        model = Ridge(alpha=10.0)
+    centre, spread = features.mean(0), features.std(0).clip(1e-6)
+    model.fit((features - centre) / spread, labels)
+    coefficients = np.atleast_2d(model.coef_) / spread  # (outputs, features)
     intercepts = model.intercept_ - coefficients @ centre
-    if target.has_columns and len(coefficients) == 1:  # Two classes come as one row.
+    if task.has_columns and len(coefficients) == 1:  # Two classes come as one row.
         coefficients, intercepts = np.vstack([0 * coefficients, coefficients]), np.append(0, intercepts)
+    # Members that point the wrong way do so because of the folds, and would not on new rows.
+    own = sum(name == task.name for _, name in inputs)
+    if coefficients[:, : own * task.width].reshape(task.width, own, task.width).sum(1).trace() <= 0:
+        return None
     return Stacker(inputs=inputs, coefficients=coefficients.tolist(), intercepts=intercepts.tolist())
-
-
-def wins(name: str, target: Target, truth: np.ndarray, predictions: ByMember, folds: np.ndarray) -> bool:
-    """Whether a stacker beats least-squares weights on every part of an inner cross-fit of these rows."""
-    inner = np.unique(folds, return_inverse=True)[1] % _INNER_FOLDS
-    if target.kind == "choice" or not inner.any():  # Options have no meaning by position for a stacker to learn.
-        return False
-    stacked = np.stack([its[name] for its in predictions.values() if name in its])
-    for part in np.unique(inner):
-        seen = inner != part
-        stacker = fit(name, target, truth[seen], take(predictions, seen))
-        if stacker is None:
-            return False
-        weights = least_squares(stacked[:, seen], metrics.as_prediction(target, truth[seen]))
-        gains = []
-        for values in (stacker.predict(target, predictions), np.tensordot(weights, stacked, 1)):
-            answers = metrics.decide(target, values[~seen], **decisions.quick(target, truth[seen], values[seen]))
-            gains.append(metrics.gain(target, truth[~seen], answers))
-        if gains[0] <= gains[1]:
-            return False
-    return True

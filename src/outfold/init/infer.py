@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outfold.config.schema import METRICS_FOR
 from outfold.errors import InputError
+from outfold.tables.cells import NO_NUMBER
+from outfold.tables.cells import numbers as read_numbers
 from outfold.tables.checks import unique_ids
 from outfold.tables.reading import fold_name
-from outfold.tasks import labels
+from outfold.tasks import KINDS
+from outfold.tasks.classes import BITS
 
 _ID = re.compile(r"(^|_)(id|uid|key|index|idx)$|^q?id")
 _OPTION = re.compile(r"((option|choice|answer|ending)_?)?[a-h]|(option|choice|answer|ending)_?\d|options|choices")
@@ -106,7 +108,7 @@ def _group(train: pd.DataFrame, test: pd.DataFrame, columns: list[str], texts: l
 def _target(
     train: pd.DataFrame, name: str, sample: pd.DataFrame | None, id: str, options: list[str], metric: str | None
 ) -> dict[str, Any]:
-    seen = sorted(label for label in set(train[name]) if label.lower() not in labels.MISSING)
+    seen = sorted(label for label in set(train[name]) if label.lower() not in NO_NUMBER)
     values = pd.to_numeric(pd.Series(seen).str.replace(",", "."), errors="coerce")
     numeric, whole = values.notna().all(), bool((values % 1 == 0).all())
     spread = sample is not None and name not in sample and len(sample.columns) > 2
@@ -117,17 +119,17 @@ def _target(
         kind, usual, extra = "choice", "log_loss" if spread else "accuracy", {"options": options}
         if numeric and values.min() == 1 and values.max() == len(options) > 1:
             extra["classes"] = list(range(1, len(options) + 1))
-    elif set(values) <= {0, 1} or all(label.lower() in labels.BINARY for label in seen):
+    elif set(values) <= {0, 1} or all(label.lower() in BITS for label in seen):
         kind, usual = "binary", "auc" if fractions else "f1"
-    elif len(set(values) if numeric else seen) == 2 and not (numeric and metric in METRICS_FOR["regression"]):
+    elif len(set(values) if numeric else seen) == 2 and not (numeric and metric in KINDS["regression"].metrics):
         kind, usual, extra = "binary", "auc" if fractions else "accuracy", {"classes": [seen[0], seen[-1]]}
-    elif not numeric or spread or (whole and metric in METRICS_FOR["multiclass"]):
+    elif not numeric or spread or (whole and metric in KINDS["multiclass"].metrics):
         kind, usual = "multiclass", "log_loss" if spread else "accuracy"
     else:
-        numbers = labels.numbers(train, name)
+        numbers = read_numbers(train, name)
         ordinal = whole and values.nunique() <= _MOST_LEVELS and not fractions
         kind, usual = "regression", "qwk" if ordinal else "rmse"
         extra = {"range": [int(np.floor(np.nanmin(numbers))), int(np.ceil(np.nanmax(numbers)))]}
     if kind == "binary" and spread:
         kind, usual, extra = "multiclass", "log_loss", {}
-    return {"kind": kind, "metric": metric if metric in METRICS_FOR[kind] else usual, **extra}
+    return {"kind": kind, "metric": metric if metric in KINDS[kind].metrics else usual, **extra}

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from outfold.config.schema import METRICS_FOR
 from outfold.errors import InputError, suggest
 from outfold.files import write
 from outfold.init.infer import guess
 from outfold.tables.reading import read_table
+from outfold.tasks import KINDS
 
 _MEMBERS = """
 [members.tfidf]
@@ -38,7 +38,7 @@ def scaffold(
     path = output or train.parent / "competition.toml"
     if path.exists():
         raise InputError(f"{path} already exists. Remove it, or choose another --output.")
-    known = dict.fromkeys(name for names in METRICS_FOR.values() for name in names)
+    known = dict.fromkeys(name for task in KINDS.values() for name in task.metrics)
     if metric and metric not in known:
         raise InputError(f"'{metric}' is not a metric. {suggest(metric, known)}")
     table = read_table(train, (), encoding)
@@ -56,7 +56,7 @@ def scaffold(
     lines += ["", "[folds]", "count = 5", f"{group}  # Rows that share it stay in one fold."]
     for column, target in found.targets.items():
         kind, chosen, *rest = _pairs(**target)
-        others = ", ".join(its for its in METRICS_FOR[target["kind"]] if its != target["metric"])
+        others = ", ".join(its for its in KINDS[target["kind"]].metrics if its != target["metric"])
         key = column if re.fullmatch("[A-Za-z0-9_-]+", column) else _toml(column)
         lines += ["", f"[targets.{key}]", kind, f"{chosen}  # Or: {others}", *rest]
     write(path, "\n".join([*lines, _MEMBERS]).encode())

@@ -1,22 +1,22 @@
 """What a model is: prepare, fit, predict."""
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from outfold.config.member import Custom, Member
-from outfold.config.schema import Target
+from outfold.config import Custom, Member
 from outfold.data.text import Text
-from outfold.tasks.metrics import Values
+from outfold.tasks import Task, Values
+from outfold.tasks.ragged import has_label
 
 
 @dataclass(frozen=True)
 class Context:
-    targets: Mapping[str, Target]
+    targets: Mapping[str, Task]
     files: Mapping[str, Path]  # The checkpoints and data files that the settings name.
     digests: Mapping[str, str]
     cache: Path
@@ -26,7 +26,8 @@ class Context:
 class Training:
     seed: int
     checkpoint: Path | None = None
-    dev: tuple[Sequence[Any], Values] | None = None  # Given only under the dev protocol, to choose the epoch.
+    judge: Callable[["Model"], float] | None = None  # Under the dev protocol: a model's dev score, higher if better.
+    weights: np.ndarray | None = None  # What each row counts for, where they differ. Their mean is 1.
 
 
 class Model:
@@ -66,4 +67,4 @@ def take(items: Sequence[Any], labels: Values, rows: np.ndarray) -> tuple[list[A
 
 
 def labelled(values: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(~np.isnan(values.reshape(len(values), -1)[:, 0]))
+    return np.flatnonzero(has_label(values))

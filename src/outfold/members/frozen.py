@@ -1,20 +1,26 @@
 """Ridge or an SVR on a backbone's pooled states. It reads the same layer cache as an encoder member."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
-import torch
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.svm import SVR
+from pydantic import PositiveFloat, PositiveInt
 
 from outfold.data.text import Text
 from outfold.members.base import Training, labelled
-from outfold.members.pretrained import OnBackbone
+from outfold.members.pretrained import OnBackbone, PretrainedSettings
 from outfold.members.shallow import Shallow, fit_classifier
-from outfold.tasks.metrics import Values, link
+from outfold.tasks import Values
 
 _MOST_KERNEL_ROWS = 12_000  # The kernel matrix grows with their square.
+
+
+class FrozenSettings(PretrainedSettings):
+    implementation = "outfold.members.frozen:Frozen"
+
+    layer: PositiveInt | None = None
+    head: Literal["ridge", "svr"] = "ridge"
+    c: PositiveFloat = 1.0
 
 
 class Frozen(OnBackbone, Shallow):
@@ -26,11 +32,16 @@ class Frozen(OnBackbone, Shallow):
         self.backbone.layer_range((0, self.settings.layer or 1))
 
     def prepare(self, texts: Sequence[Text]) -> list[np.ndarray]:
+        import torch
+
         # A few tokens have states a hundred times the size of the rest, so each is normalised before the mean.
         states = (item.states.float() for item in self.encode(texts, self.layers[1]) if item.states is not None)
         return [torch.nn.functional.layer_norm(its, its.shape[1:]).mean(0).cpu().numpy() for its in states]
 
     def fit(self, items: Sequence[np.ndarray], labels: Values, training: Training) -> None:
+        from sklearn.linear_model import LogisticRegression, RidgeCV
+        from sklearn.svm import SVR
+
         pooled = np.array(items, float)
         self.arrays = {"centre": pooled.mean(0), "spread": pooled.std(0).clip(1e-6)}
         features, svr = self._standard(items), self.settings.head == "svr"
@@ -40,9 +51,9 @@ class Frozen(OnBackbone, Shallow):
             kernel = self._kernel(features[chosen])
         for name, target in self.targets.items():
             rows = labelled(labels[name])
-            if target.kind != "regression":
+            if target.head.gives_probabilities:
                 model = LogisticRegression(C=0.01 * self.settings.c, max_iter=500)
-                fitted = fit_classifier(model, features[rows], labels[name][rows])
+                fitted = fit_classifier(model, target, features[rows], labels[name][rows])
             elif svr:
                 rows = labelled(labels[name][chosen])
                 spread, dual = np.nanstd(labels[name]), np.zeros((len(chosen), 1))
@@ -62,12 +73,12 @@ class Frozen(OnBackbone, Shallow):
             values = self._kernel(features) if "support" in arrays else features
             parts.append(
                 {
-                    name: (values if target.kind == "regression" else features) @ arrays[f"{name}.coefficients"]
+                    name: (features if target.head.gives_probabilities else values) @ arrays[f"{name}.coefficients"]
                     for name, target in self.targets.items()
                 }
             )
         return {
-            name: link(target, np.concatenate([part[name] for part in parts]) + arrays[f"{name}.intercepts"])
+            name: target.link(np.concatenate([part[name] for part in parts]) + arrays[f"{name}.intercepts"])
             for name, target in self.targets.items()
         }
 
@@ -75,4 +86,6 @@ class Frozen(OnBackbone, Shallow):
         return (np.array(items, float) - self.arrays["centre"]) / self.arrays["spread"]
 
     def _kernel(self, features: np.ndarray) -> np.ndarray:
+        from sklearn.metrics.pairwise import rbf_kernel
+
         return rbf_kernel(features.astype(np.float32), self.arrays["support"], gamma=0.5 / features.shape[1])

@@ -1,59 +1,61 @@
-"""What the models that use the training loop have in common."""
+"""What the models that use the training loop have in common. torch is imported late."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from safetensors.torch import load_file, save_file
 
 from outfold.members.base import Model, Training, take
-from outfold.tasks import metrics
-from outfold.tasks.metrics import Values
-from outfold.training.device import hardware
-from outfold.training.loop import train
-from outfold.training.network import Network
+from outfold.tasks import Values
+
+if TYPE_CHECKING:
+    from outfold.training.network import Network
 
 _WATCHED_SHARE = 0.1
 
 
 class Neural(Model):
-    network: Network
+    network: "Network"
 
-    def build(self) -> Network:
+    def build(self) -> "Network":
+        """A new network, as it is before any training."""
         raise NotImplementedError
 
+    def _new_network(self) -> "Network":
+        from outfold.training.device import hardware
+
+        return self.build().to(hardware().device)
+
     def fit(self, items: Sequence[Any], labels: Values, training: Training) -> None:
+        import torch
+
+        from outfold.training.loop import train
+
         torch.manual_seed(training.seed)
-        self.network = self.build().to(hardware().device)
-        judge = None
-        if training.dev:
-            judge = self._by_metric(*training.dev)
+        self.network = self._new_network()
+        judge, weights = None, training.weights
+        if training.judge:
+            judge = partial(training.judge, self)
         elif self.settings.patience:  # Early stopping watches a slice of the training rows, never the held-out fold.
             order = np.random.default_rng(training.seed).permutation(len(items))
             watched, rest = np.split(order, [max(1, round(_WATCHED_SHARE * len(items)))])
             judge = self._by_loss(*take(items, labels, watched))
-            items, labels = take(items, labels, rest)
-        train(self.network, items, labels, self.settings, training.seed, training.checkpoint, judge)
+            (items, labels), weights = take(items, labels, rest), None if weights is None else weights[rest]
+        items, labels, weights = self.examples(items, labels, weights)
+        train(self.network, items, labels, self.settings, training.seed, training.checkpoint, judge, weights)
 
-    def _by_metric(self, items: Sequence[Any], labels: Values) -> Callable[[], float]:
-        def judge() -> float:
-            total = 0.0
-            for name, values in self.predict(items).items():
-                target, truth = self.targets[name], labels[name]
-                if target.has_columns:
-                    truth = truth @ np.arange(truth.shape[1])
-                total += metrics.gain(target, truth, metrics.decide(target, values))
-            return total
-
-        return judge
+    def examples(self, items: Sequence[Any], labels: Values, weights: Any) -> tuple[Sequence[Any], Values, Any]:
+        """What the network trains on. By default each row is one example."""
+        return items, labels, weights
 
     def _by_loss(self, items: Sequence[Any], labels: Values) -> Callable[[], float]:
+        items, labels, _ = self.examples(items, labels, None)
+
         def judge() -> float:
             table, known = self.network.objective.table(labels)
-            wanted, shares = torch.from_numpy(table), torch.from_numpy(known / known.sum(0).clip(1))
-            return -float(self.network.objective.loss(self.network.outputs(items).cpu(), wanted, shares))
+            return -float(self.network.objective.loss(self.network.outputs(items), table, known / known.sum(0).clip(1)))
 
         return judge
 
@@ -61,9 +63,13 @@ class Neural(Model):
         return self.network.objective.predictions(self.network.outputs(items))
 
     def save(self, folder: Path) -> None:
+        from safetensors.torch import save_file
+
         weights = {name: weight.contiguous() for name, weight in self.network.learned().items()}
         save_file(weights, folder / "weights.safetensors")
 
     def load(self, folder: Path) -> None:
-        self.network = self.build().to(hardware().device)
+        from safetensors.torch import load_file
+
+        self.network = self._new_network()
         self.network.restore(load_file(folder / "weights.safetensors"))

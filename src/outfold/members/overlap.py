@@ -7,10 +7,16 @@ from scipy.special import softmax
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.linear_model import LogisticRegression
 
+from outfold.config import Member
 from outfold.data.text import Text, words
 from outfold.members.base import Training, labelled
 from outfold.members.shallow import Shallow
-from outfold.tasks.metrics import Values
+from outfold.tasks import Values
+
+
+class OverlapSettings(Member):
+    implementation = "outfold.members.overlap:Overlap"
+    units = ("option",)
 
 
 def stems(text: str) -> set[str]:

@@ -1,24 +1,57 @@
 """What the models built on a backbone have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
-from torch import nn
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import model_validator as validator
 
-from outfold.backbones.backbone import Backbone, open_backbone
-from outfold.backbones.cache import attach_states
-from outfold.backbones.packing import Tokens
-from outfold.config.member import FineTuned
+from outfold.config import Member
 from outfold.data.text import Text
 from outfold.members.base import Model
-from outfold.training.network import Network
+from outfold.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from outfold.backbones.backbone import Backbone
+    from outfold.backbones.packing import Tokens
+
+
+class PretrainedSettings(Member):
+    backbone: str
+    max_length: int = Field(256, ge=8)
+
+    def backbones(self) -> dict[str, str]:
+        return {"backbone": self.backbone}
+
+
+class FineTunedSettings(PretrainedSettings, Recipe):
+    layers: tuple[NonNegativeInt, PositiveInt] | None = None
+    train_embeddings: bool = False
+    compile: bool = False
+    head_lr: PositiveFloat = 1e-3
+    layer_decay: float = Field(1.0, gt=0, le=1)
+    pseudo_labels: list[str] | str = []
+
+    def teachers(self) -> list[str]:
+        return [self.pseudo_labels] if isinstance(self.pseudo_labels, str) else self.pseudo_labels
+
+    @validator(mode="after")
+    def _layers_make_sense(self) -> Self:
+        if self.layers and self.layers[0] >= self.layers[1]:
+            raise ValueError("layers = [a, b] trains layers a to b - 1, so a must be less than b")
+        if self.layers and self.layers[0] and self.train_embeddings:
+            raise ValueError("train_embeddings needs layers that start at 0")
+        return self
 
 
 class OnBackbone(Model):
-    def open(self, setting: str) -> Backbone:
+    def open(self, setting: str) -> "Backbone":
+        from outfold.backbones.backbone import open_backbone
+
         return open_backbone(self.context.files[setting], self.context.digests[setting])
 
     @property
-    def backbone(self) -> Backbone:
+    def backbone(self) -> "Backbone":
         return self.open("backbone")
 
     @property
@@ -36,25 +69,10 @@ class OnBackbone(Model):
         items = self.backbone.tokenize([text.parts for text in texts], self.limit + 1)
         return sum(len(item) > self.limit for item in items), self.limit
 
-    def encode(self, texts: Sequence[Text], layer: int) -> list[Tokens]:
+    def encode(self, texts: Sequence[Text], layer: int) -> list["Tokens"]:
         """Tokens, with their states as they enter `layer`."""
+        from outfold.backbones.cache import attach_states
+
         items = self.backbone.tokenize([text.parts for text in texts], self.limit)
         attach_states(items, self.backbone, layer, self.context.cache)
         return items
-
-
-class FineTunedNetwork(Network):
-    """A stack of pretrained layers under new ones, which learn faster."""
-
-    def __init__(self, backbone: Backbone, settings: FineTuned) -> None:
-        super().__init__()
-        self.settings = settings
-        self.stack = backbone.stack(*backbone.layer_range(settings.layers), settings.dropout)
-        if settings.compile:
-            self.stack.compile_layers()
-        if settings.train_embeddings:
-            self.stack.unfreeze_embeddings()
-
-    def rates(self, lr: float) -> Mapping[nn.Parameter, float]:
-        pretrained = {weight: lr * self.settings.layer_decay**depth for weight, depth in self.stack.depths().items()}
-        return dict.fromkeys(self.parameters(), self.settings.head_lr) | pretrained

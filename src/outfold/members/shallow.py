@@ -7,6 +7,8 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from outfold.members.base import Model
+from outfold.tasks import Task
+from outfold.tasks.heads import Softmax
 
 _NEVER = -30.0  # The log-odds of a class that the training rows lack.
 
@@ -22,16 +24,23 @@ class Shallow(Model):
         self.arrays = load_file(folder / "weights.safetensors")
 
 
-def fit_classifier(model: Any, features: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients and intercepts of a scikit-learn classifier, with a column for each column of `labels`."""
-    classes = labels.argmax(1) if labels.ndim == 2 else labels.astype(int)
-    width, seen = labels.shape[1] if labels.ndim == 2 else 2, np.unique(classes)
-    coefficients, intercepts = np.zeros((features.shape[1], width)), np.full(width, _NEVER)
+def fit_classifier(model: Any, task: Task, features: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A scikit-learn classifier's coefficients, as (features, the task's width), and its intercepts."""
+    if isinstance(task.head, Softmax):
+        return _fit_shares(model, features, labels)
+    columns = labels.reshape(len(labels), -1).T
+    fitted = [_fit_shares(model, features, np.column_stack([1 - column, column])) for column in columns]
+    return np.column_stack([own[:, 1] for own, _ in fitted]), np.array([both[1] - both[0] for _, both in fitted])
+
+
+def _fit_shares(model: Any, features: Any, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`shares` is (rows, classes). A row with soft labels counts once for each class, weighted by its share."""
+    rows, classes = np.nonzero(shares)
+    seen = np.unique(classes)
+    coefficients, intercepts = np.zeros((features.shape[1], shares.shape[1])), np.full(shares.shape[1], _NEVER)
     intercepts[seen] = 0
     if len(seen) > 1:
-        model.fit(features, classes)
+        model.fit(features if len(rows) == len(shares) else features[rows], classes, shares[rows, classes])
         fitted = seen[-len(model.coef_) :]
         coefficients[:, fitted], intercepts[fitted] = model.coef_.T, model.intercept_
-    if labels.ndim == 1:
-        return coefficients[:, 1:], intercepts[1:] - intercepts[:1]
     return coefficients, intercepts

@@ -14,13 +14,15 @@ import numpy as np
 import pandas as pd
 
 from outfold.console import note
+from outfold.data.dataset import Rows
 from outfold.data.text import Text
 from outfold.errors import OutfoldError, TrainingError
 from outfold.files import atomic, digest, json_bytes, read_json, remove
 from outfold.members.base import Model, Training, labelled
 from outfold.runs import store
 from outfold.runs.spec import Spec
-from outfold.tasks.metrics import Values
+from outfold.tasks import Values
+from outfold.tasks.ragged import concatenate, flat
 
 _COLLAPSED = 2e-3  # Of the labels' own spread.
 _RETRY_SEED = 1_000_003
@@ -34,6 +36,7 @@ class Split:
     key: str
     ids: np.ndarray
     texts: Sequence[Text]
+    inputs: pd.DataFrame  # Their cells, without the labels.
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Job:
         """One of its predictions, or None if the file is missing or damaged."""
         try:
             return store.from_frame(pd.read_parquet(self.output(root, name)), self.spec.targets)
-        except (OSError, ValueError):
+        except (OSError, ValueError, KeyError, OutfoldError):
             return None
 
     def is_done(self, root: Path) -> bool:
@@ -101,8 +104,10 @@ class Features:
         return self._items[split.key]
 
 
-def make_split(ids: np.ndarray, texts: Sequence[Text], hashes: np.ndarray, order: np.ndarray) -> Split:
-    return Split(digest(hashes[order]), ids[order], [texts[row] for row in order])
+def make_split(rows: Rows) -> Split:
+    order = rows.order
+    texts = [rows.texts[row] for row in order]
+    return Split(digest(rows.hashes[order]), rows.ids.to_numpy()[order], texts, rows.inputs.iloc[order])
 
 
 def execute(job: Job, splits: dict[str, Split], root: Path, features: Features) -> None:
@@ -125,6 +130,18 @@ def _execute(job: Job, splits: dict[str, Split], root: Path, features: Features)
         pairs = ((features.of(job.spec, splits[part.split]), part.rows) for part in parts)
         return [prepared[row] for prepared, rows in pairs for row in rows]
 
+    def texts(*parts: Part) -> list[str]:
+        return [splits[part.split].texts[row].parts[0] for part in parts for row in part.rows]
+
+    def dev_score(model: Model) -> float:
+        assert job.dev and job.dev.labels
+        table, total = splits["dev"].inputs.iloc[job.dev.rows], 0.0
+        for name, values in predict(model, items(job.dev), texts(job.dev)).items():
+            task = job.spec.targets[name]
+            truth = task.as_truth(job.dev.labels[name])
+            total += task.scorer().sign * task.score(truth, task.decide(values, {}, table), table)
+        return total
+
     folder, started = root / job.folder, time.perf_counter()
     if is_fitted(folder):
         model = job.spec.model(features.cache)
@@ -133,9 +150,9 @@ def _execute(job: Job, splits: dict[str, Split], root: Path, features: Features)
         if folder.exists():
             note(f"{folder} is damaged; training it again.")
             remove(folder)
-        labels = {name: np.concatenate([(part.labels or {})[name] for part in job.fit]) for name in job.spec.targets}
-        dev = (items(job.dev), job.dev.labels or {}) if job.dev else None
-        model, seed = _fit(job, items(*job.fit), labels, dev, folder, features.cache)
+        labels = {name: concatenate([(part.labels or {})[name] for part in job.fit]) for name in job.spec.targets}
+        judge = dev_score if job.dev else None
+        model, seed = _fit(job, items(*job.fit), texts(*job.fit), labels, judge, folder, features.cache)
         with atomic(folder) as scratch:
             scratch.mkdir()
             model.save(scratch)
@@ -148,12 +165,16 @@ def _execute(job: Job, splits: dict[str, Split], root: Path, features: Features)
         checkpoint.unlink()
     for name, part in job.outputs.items():
         if not job.read(root, name):
-            table = store.to_frame(splits[part.split].ids[part.rows], predict(model, items(part)), job.spec.targets)
+            table = store.to_frame(
+                splits[part.split].ids[part.rows], predict(model, items(part), texts(part)), job.spec.targets
+            )
             with atomic(job.output(root, name)) as scratch:
                 table.to_parquet(scratch, index=False)
 
 
-def _fit(job: Job, items: list[Any], labels: Values, dev: Any, folder: Path, cache: Path) -> tuple[Model, int]:
+def _fit(
+    job: Job, items: list[Any], texts: list[str], labels: Values, judge: Any, folder: Path, cache: Path
+) -> tuple[Model, int]:
     for name in labels:
         if not len(labelled(labels[name])):
             raise TrainingError(f"no training row of fold {job.fold} has a label for {name}")
@@ -161,28 +182,25 @@ def _fit(job: Job, items: list[Any], labels: Values, dev: Any, folder: Path, cac
     sample = np.random.default_rng(0).permutation(len(items))[:64]
     for attempt in (seed, seed + _RETRY_SEED):
         model = job.spec.model(cache)
-        model.fit(items, labels, Training(attempt, folder.with_name(f"{folder.name}.{attempt}.checkpoint"), dev))
-        values = predict(model, [items[row] for row in sample])
+        model.fit(items, labels, Training(attempt, folder.with_name(f"{folder.name}.{attempt}.checkpoint"), judge))
+        values = predict(model, [items[row] for row in sample], [texts[row] for row in sample])
         # One constant target proves nothing: healthy models are nearly constant on one that is noise.
-        if any(values[name].std(0).max() >= _COLLAPSED * np.nanstd(labels[name], 0).max() for name in values):
+        if any(
+            flat(values[name]).std(0).max() >= _COLLAPSED * np.nanstd(flat(labels[name]), 0).max() for name in values
+        ):
             return model, attempt
         note(f"{job.spec.name}, fold {job.fold}: the model gives all its training rows the same answer.")
     raise TrainingError(f"fold {job.fold} collapsed to a constant answer with two seeds; lower lr")
 
 
-def predict(model: Model, items: Sequence[Any]) -> Values:
-    """The model's predictions, refused unless they have the right shape and range."""
+def predict(model: Model, items: Sequence[Any], texts: Sequence[str]) -> Values:
+    """The model's predictions, refused unless they have the right shape and range. `texts` are the first texts."""
     given, values = model.predict(items), {}
-    for name, target in model.targets.items():
-        shape = (len(items), len(target.classes)) if target.has_columns else (len(items),)
-        value = np.asarray(given.get(name, ()), dtype=float)
-        if value.shape != shape:
-            raise TrainingError(f"its predictions of {name} have the shape {value.shape}, not {shape}")
-        if not np.isfinite(value).all():
-            raise TrainingError(f"its predictions of {name} are not finite")
-        if target.kind != "regression" and (value.min() < 0 or value.max() > 1):
-            raise TrainingError(f"its predictions of {name} are not probabilities")
-        values[name] = value.clip(*target.range) if target.range else value
+    for name, task in model.targets.items():
+        try:
+            values[name] = task.checked(given.get(name, ()), texts)
+        except ValueError as error:
+            raise TrainingError(f"its predictions of {name} {error}") from None
     return values
 
 

@@ -14,7 +14,6 @@ from outfold.runs import store
 from outfold.runs.job import Job, Part, Split, is_fitted, make_split
 from outfold.runs.spec import Spec, make_spec
 from outfold.runs.workspace import Selection, Workspace
-from outfold.tasks.metrics import as_prediction
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,7 @@ class Plan:
         self.space, self.selection, self.protocol = space, selection, selection.profile.protocol
         self.members: dict[str, Planned] = {}
         self.refused: dict[str, InputError] = {}
-        self.splits: dict[str, Split] = {
-            name: make_split(rows.ids.to_numpy(), rows.texts, rows.hashes, rows.order)
-            for name, rows in space.data.splits.items()
-        }
+        self.splits: dict[str, Split] = {name: make_split(rows) for name, rows in space.data.splits.items()}
         self._held_out = space.held_out(selection)[1]
         for name in selection.profile.members:
             if name in space.competition.members:
@@ -102,7 +98,8 @@ class Plan:
             rows = rows[~pd.Series(self._same_rows[rows]).duplicated().to_numpy()]
         original = source.order[rows]
         targets = spec.targets if spec else {}
-        labels = {name: as_prediction(target, source.labels[name][original]) for name, target in targets.items()}
+        texts = [source.first_texts[row] for row in original] if targets else []
+        labels = {name: task.as_prediction(source.labels[name][original], texts) for name, task in targets.items()}
         return Part(split, rows, digest(source.hashes[original], labels), labels or None)
 
     def _jobs(self, spec: Spec, fold: int, taught: list[str]) -> list[Job]:
@@ -118,7 +115,7 @@ class Plan:
                 fit.append(self._part("dev", ~self._dev_twins.of(held), spec))
             elif "dev" in self.splits:
                 outputs["dev"] = self._part("dev")
-        if ranges := [target.range for target in spec.targets.values() if target.range]:  # Predictions are clipped.
+        if ranges := [task.bounds for task in spec.targets.values() if task.bounds]:  # Predictions are clipped.
             outputs = {name: replace(part, key=digest(part.key, ranges)) for name, part in outputs.items()}
         judged = dev and (dev.key, [target.metric for target in spec.targets.values()])
         inputs = (spec.identity, fold, [part.key for part in fit], judged, taught)

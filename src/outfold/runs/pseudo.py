@@ -1,6 +1,7 @@
 """Pseudo-labels on the test rows, kept apart for each fold."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from outfold.ensemble.weights import least_squares
 from outfold.runs import store
 from outfold.runs.job import Job, Part
 from outfold.runs.plan import Plan
-from outfold.tasks.metrics import as_prediction
+from outfold.tasks.ragged import average, has_label
 
 
 def with_pseudo_labels(plan: Plan, name: str) -> list[Job]:
@@ -27,21 +28,27 @@ def with_pseudo_labels(plan: Plan, name: str) -> list[Job]:
     jobs = []
     for job in planned.jobs:
         test, labels = job.outputs["test"], {}
-        for target_name, target in job.spec.targets.items():
-            teachers = [teacher for teacher in oofs if target_name in oofs[teacher]]
+        for target, task in job.spec.targets.items():
+            teachers = [teacher for teacher in oofs if target in oofs[teacher]]
             if not teachers:
-                labels[target_name] = as_prediction(target, np.full(len(test.rows), np.nan))
+                labels[target] = np.full((len(test.rows), task.width)[: 1 + task.has_columns], np.nan)
                 continue
-            truth = rows.labels[target_name]
-            others = (folds != job.fold) & ~np.isnan(truth)
-            stacked = np.stack([oofs[teacher][target_name][others] for teacher in teachers])
-            weights = least_squares(stacked, as_prediction(target, truth[others]))
-            own = np.stack([_fold_mean(plan, teacher, job.fold, target_name) for teacher in teachers])
-            labels[target_name] = np.tensordot(weights, own, 1)
+            others = (
+                np.flatnonzero(space.assignment.trains(job.fold) & has_label(rows.labels[target]))
+                if folds.any()
+                else np.arange(0)
+            )
+            wanted = task.as_prediction(rows.labels[target], rows.first_texts)[others]
+            weights = least_squares([oofs[teacher][target][others] for teacher in teachers], wanted)
+            parts = [
+                weight * _fold_mean(plan, teacher, job.fold, target)
+                for weight, teacher in zip(weights, teachers, strict=True)
+            ]
+            labels[target] = sum(parts[1:], parts[0])
         jobs.append(replace(job, fit=(*job.fit, Part("test", test.rows, test.key, labels))))
     return jobs
 
 
-def _fold_mean(plan: Plan, teacher: str, fold: int, target: str) -> np.ndarray:
+def _fold_mean(plan: Plan, teacher: str, fold: int, target: str) -> Any:
     jobs = [job for job in plan.members[teacher].jobs if job.fold == fold]
-    return np.mean([(job.read(plan.space.models, "test") or {})[target] for job in jobs], 0)
+    return average([(job.read(plan.space.models, "test") or {})[target] for job in jobs])

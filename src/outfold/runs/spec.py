@@ -2,22 +2,22 @@
 
 import importlib
 import importlib.util
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from outfold.backbones.hub import checkpoint_files, locate
-from outfold.config.member import Custom, Member
-from outfold.config.schema import Target, validate
+from outfold.config import Custom, Member
 from outfold.data.cleaning import clean_texts
 from outfold.data.text import Text
 from outfold.errors import InputError
 from outfold.files import digest, digest_file
 from outfold.members.base import Context, Model
+from outfold.own_code import find_source, load_module
 from outfold.runs.workspace import Workspace
+from outfold.tasks import Task
+from outfold.validation import validate
 
 _EXTRAS = {"cleaning": ("ekphrasis", "symspellpy"), "bilstm": ("keras",), "simpletransformers": ("simpletransformers",)}
 # Settings that choose jobs, name files or only change the speed.
@@ -28,7 +28,7 @@ _NOT_IDENTITY = {"seeds", "targets", "pseudo_labels", "compile", "backbone", "sc
 class Spec:
     name: str
     settings: Member
-    targets: dict[str, Target]
+    targets: dict[str, Task]
     files: dict[str, Path]
     digests: dict[str, str]
 
@@ -37,7 +37,7 @@ class Spec:
         """Leaves out defaults, so that a release with a new setting keeps the names of finished jobs."""
         skipped = {"seeds", "targets", *self.files} if isinstance(self.settings, Custom) else _NOT_IDENTITY
         settings = self.settings.model_dump(mode="json", exclude_defaults=True, exclude=skipped)
-        targets = [(name, its.kind, its.classes if its.has_columns else None) for name, its in self.targets.items()]
+        targets = [task.identity for task in self.targets.values()]
         return digest(settings, self.settings.version, targets, self.digests)
 
     def clean(self, texts: Sequence[Text], cache: Path) -> Sequence[Text]:
@@ -51,7 +51,7 @@ class Spec:
             module, _, name = self.settings.implementation.partition(":")
             return getattr(importlib.import_module(module), name)(self.settings, context)
         source, name = self.files["source"], self.settings.model.rpartition(":")[2]
-        kind = getattr(_load_module(source, self.digests["source"]), name, None)
+        kind = getattr(load_module(source, self.digests["source"]), name, None)
         if not (isinstance(kind, type) and issubclass(kind, Model)):
             raise InputError(f"{source} has no class {name} that derives from outfold.Model. Define it there.")
         values = self.settings.model_dump(exclude_unset=True)
@@ -71,7 +71,7 @@ def find_files(space: Workspace, settings: Member) -> dict[str, Path]:
     files = {setting: space.data_file(name) for setting, name in settings.data_files().items()}
     files |= {setting: locate(name, space.toml.parent) for setting, name in settings.backbones().items()}
     if isinstance(settings, Custom):
-        files["source"] = _find_source(settings.model.rpartition(":")[0], space.toml.parent)
+        files["source"] = find_source(settings.model, space.toml.parent)
     return files
 
 
@@ -80,27 +80,3 @@ def make_spec(space: Workspace, name: str) -> Spec:
     files = find_files(space, settings)
     targets = {target: space.data.targets[target] for target in space.covers(name)}
     return Spec(name, settings, targets, files, {setting: digest_path(path) for setting, path in files.items()})
-
-
-def _find_source(module: str, beside: Path) -> Path:
-    relative = module if module.endswith(".py") else module.replace(".", "/") + ".py"
-    for folder in (beside, Path.cwd(), *map(Path, sys.path)):
-        if (folder / relative).is_file():
-            return (folder / relative).absolute()
-    raise InputError(f"{beside / relative} does not exist. Put the model's module there.")
-
-
-@cache
-def _load_module(source: Path, digest: str) -> Any:
-    """Run the very text that was hashed. The name is the same on every machine, so the model's pickles load."""
-    name = f"outfold_member_{digest}"
-    spec = importlib.util.spec_from_file_location(name, source)
-    assert spec
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    if str(source.parent) not in sys.path:
-        sys.path.append(str(source.parent))
-    try:
-        exec(compile(source.read_bytes(), source, "exec"), vars(module))
-    except Exception as error:
-        raise InputError(f"{source} could not be imported ({type(error).__name__}: {error}). Correct it.") from None
-    return module

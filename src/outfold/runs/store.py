@@ -5,18 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from outfold.config.schema import Target
 from outfold.data.dataset import Rows
 from outfold.errors import InputError
 from outfold.files import digest, json_bytes, read_json, replace_set
 from outfold.runs.workspace import Selection, Workspace
+from outfold.tables.cells import numbers
 from outfold.tables.checks import align, fault, require
 from outfold.tables.reading import read_table
-from outfold.tasks import labels
-from outfold.tasks.metrics import Values
+from outfold.tasks import Task, Values
 
 FORMAT = 1
 Predictions = dict[str, Values]  # By "oof", "test" and "dev", then by target.
@@ -43,7 +41,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def data_key(space: Workspace, protocol: str, member: str) -> str:
     """Changes whenever data that the member's predictions depend on does."""
     parts: list[Any] = [protocol, None if protocol == "dev" else space.folds[space.data.train.order]]
-    parts += filter(None, (space.data.targets[name].range for name in space.covers(member)))
+    parts += filter(None, (space.data.targets[name].bounds for name in space.covers(member)))
     for split, rows in space.data.splits.items():
         parts.append(rows.hashes[rows.order])
         if split == "train" or (split == "dev" and protocol != "folds"):
@@ -51,29 +49,20 @@ def data_key(space: Workspace, protocol: str, member: str) -> str:
     return digest(*parts)
 
 
-def to_frame(ids: Any, values: Values, targets: Mapping[str, Target]) -> pd.DataFrame:
+def to_frame(ids: Any, values: Values, targets: Mapping[str, Task]) -> pd.DataFrame:
     columns = {"id": ids}
-    for name, value in values.items():
-        columns.update(zip(targets[name].columns(name), value.reshape(len(value), -1).T, strict=True))
+    for name, own in values.items():
+        columns |= targets[name].prediction_cells(own)
     return pd.DataFrame(columns)
 
 
-def from_frame(table: pd.DataFrame, targets: Mapping[str, Target]) -> Values:
-    return {
-        name: table[target.columns(name) if target.has_columns else target.columns(name)[0]].to_numpy(float)
-        for name, target in targets.items()
-    }
-
-
-def label_cells(target: Target, values: np.ndarray) -> Any:
-    """Labels as the OOF file and the analysis show them: class names for multiclass, otherwise numbers."""
-    if target.kind == "multiclass":
-        return np.array([*target.classes, None], object)[np.nan_to_num(values, nan=-1).astype(int)]
-    return values if target.kind == "regression" else pd.array(values, dtype="Int64")
+def from_frame(table: pd.DataFrame, targets: Mapping[str, Task]) -> Values:
+    require(table, [column for task in targets.values() for column in task.prediction_columns])
+    return {name: task.read_predictions(table) for name, task in targets.items()}
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
-    return table.to_csv(index=False, float_format="%.10g", lineterminator="\n").encode()
+    return table.to_csv(index=False, lineterminator="\n").encode()
 
 
 def write(
@@ -81,11 +70,10 @@ def write(
 ) -> None:
     rows, folds = space.held_out(selection)
     targets, files = space.data.targets, paths(space, member)
-    oof = to_frame(rows.ids, predictions["oof"], targets)
-    oof.insert(1, "fold", folds)
-    for name in predictions["oof"]:
-        place = oof.columns.get_loc(targets[name].columns(name)[0])
-        oof.insert(place, name, label_cells(targets[name], rows.labels[name]))
+    columns = {"id": rows.ids, "fold": folds}
+    for name, values in predictions["oof"].items():
+        columns |= targets[name].label_cells(rows.labels[name], rows.inputs) | targets[name].prediction_cells(values)
+    oof = pd.DataFrame(columns)
     contents: dict[Path, bytes | None] = {files["oof"]: csv_bytes(oof), files["dev"]: None}
     for part in predictions.keys() - {"oof"}:
         contents[files[part]] = csv_bytes(to_frame(space.data.splits[part].ids, predictions[part], targets))
@@ -135,39 +123,38 @@ def read(space: Workspace, selection: Selection, member: str, trusted: bool = Fa
         record = {}
     oof = _read_rows(files["oof"], rows, space.data.targets)
     require(oof, ["fold"])
-    if (other := labels.numbers(oof, "fold") != folds).any():
+    if (other := numbers(oof, "fold") != folds).any():
         problem = f"but folds/{space.name}.csv has another. Its model must be trained on the same folds."
         raise fault(oof, "fold", other, problem)
     targets = _targets_in(oof, space.data.targets)
-    predictions = {"oof": _checked(oof, targets)}
+    predictions = {"oof": _checked(oof, rows, targets)}
     for part in ("test", "dev"):
         if part == "test" or (part in space.data.splits and files[part].exists()):
-            predictions[part] = _checked(_read_rows(files[part], space.data.splits[part], targets), targets)
+            split = space.data.splits[part]
+            predictions[part] = _checked(_read_rows(files[part], split, targets), split, targets)
     return Stored(predictions, record)
 
 
-def _read_rows(path: Path, rows: Rows, targets: Mapping[str, Target]) -> pd.DataFrame:
-    wanted = ["id", "fold", *(column for name, target in targets.items() for column in target.columns(name))]
-    return align(read_table(path, wanted), "id", rows.ids, rows.name)
+def _read_rows(path: Path, rows: Rows, targets: Mapping[str, Task]) -> pd.DataFrame:
+    wanted = [column for task in targets.values() for column in (*task.label_columns, *task.prediction_columns)]
+    return align(read_table(path, ["id", "fold", *wanted]), "id", rows.ids, rows.name)
 
 
-def _targets_in(table: pd.DataFrame, targets: Mapping[str, Target]) -> dict[str, Target]:
-    known = [column for name, target in targets.items() for column in target.columns(name)]
-    found = [column for column in table.columns if column.startswith("pred_")]
+def _targets_in(table: pd.DataFrame, targets: Mapping[str, Task]) -> dict[str, Task]:
+    known = [column for task in targets.values() for column in task.prediction_columns]
+    labels = {column for task in targets.values() for column in task.label_columns}
+    found = [column for column in table.columns if column.startswith("pred_") and column not in labels]
     if not found or set(found) - set(known):
         strange = ", ".join(column for column in found if column not in known) or "no pred_ column"
         raise InputError(f"{table.attrs['path']} has {strange}, but the classes call for {', '.join(known[:20])}.")
-    return {name: target for name, target in targets.items() if set(target.columns(name)) & set(found)}
+    return {name: task for name, task in targets.items() if set(task.prediction_columns) & set(found)}
 
 
-def _checked(table: pd.DataFrame, targets: Mapping[str, Target]) -> Values:
-    columns = {}
-    for name, target in targets.items():
-        require(table, target.columns(name))
-        for column in target.columns(name):
-            columns[column] = value = labels.numbers(table, column)
-            if (bad := np.isnan(value)).any():
-                raise fault(table, column, bad, "but every row needs a prediction. Fill it in.")
-            if target.kind != "regression" and (bad := (value < 0) | (value > 1)).any():
-                raise fault(table, column, bad, "which is not a probability. Store values from 0 to 1.")
-    return from_frame(pd.DataFrame(columns), targets)
+def _checked(table: pd.DataFrame, rows: Rows, targets: Mapping[str, Task]) -> Values:
+    values = from_frame(table, targets)
+    for name, task in targets.items():
+        try:
+            values[name] = task.checked(values[name], rows.first_texts)
+        except ValueError as error:
+            raise InputError(f"{table.attrs['path']}: the predictions of {name} {error}. Make them again.") from None
+    return values

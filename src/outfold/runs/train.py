@@ -15,7 +15,7 @@ from outfold.runs import store
 from outfold.runs.job import Features, Job, execute
 from outfold.runs.plan import Plan, Planned
 from outfold.runs.pseudo import with_pseudo_labels
-from outfold.tasks import metrics
+from outfold.tasks.ragged import average, concatenate
 
 Runner = Callable[[Sequence[Job]], Iterator[Job]]  # Yields each job as it finishes.
 
@@ -112,14 +112,15 @@ def _gather(plan: Plan, planned: Planned) -> None:
     predictions: store.Predictions = {}
     for part in first.outputs:
         source = space.data.splits[first.outputs[part].split]
-        counts = np.zeros(len(source))
-        sums: metrics.Values = {}
+        alike: dict[str, list[Job]] = {}
         for job in planned.jobs:
-            rows = source.order[job.outputs[part].rows]
-            counts[rows] += 1
-            for name, value in (job.read(space.models, part) or {}).items():
-                sums.setdefault(name, np.zeros((len(source), *value.shape[1:])))[rows] += value
-        predictions[part] = {name: (value.T / counts).T for name, value in sums.items()}
+            alike.setdefault(job.outputs[part].key, []).append(job)
+        back = np.argsort(np.concatenate([source.order[jobs[0].outputs[part].rows] for jobs in alike.values()]))
+        found = [[job.read(space.models, part) or {} for job in jobs] for jobs in alike.values()]
+        predictions[part] = {
+            name: concatenate([average([values[name] for values in own]) for own in found])[back]
+            for name in planned.spec.targets
+        }
     about = [read_json(space.models / job.folder / "job.json") for job in planned.jobs]
     made = {key: about[-1][key] for key in ("hardware", "libraries")}
     _store(plan, planned, predictions, made | {"seconds": round(sum(job["seconds"] for job in about), 1)})
@@ -138,9 +139,10 @@ def _store(plan: Plan, planned: Planned, predictions: store.Predictions, made: d
     space, spec = plan.space, planned.spec
     rows, folds = space.held_out(plan.selection)
     scores: dict[str, list[float | None]] = {}
-    for name, target in spec.targets.items():
-        answers = metrics.decide(target, predictions["oof"][name])
-        found = (metrics.score(target, rows.labels[name][folds == k], answers[folds == k]) for k in np.unique(folds))
+    for name, task in spec.targets.items():
+        answers = task.decide(predictions["oof"][name], {}, rows.inputs)
+        in_folds = (folds == fold for fold in np.unique(folds))
+        found = (task.score(rows.labels[name][held], answers[held], rows.inputs[held]) for held in in_folds)
         scores[name] = [None if np.isnan(score) else round(score, 6) for score in found]
     record = {
         "hash": planned.hash,

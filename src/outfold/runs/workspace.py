@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from outfold.config import schema as config
-from outfold.config.schema import Competition, Profile
+from outfold import config
+from outfold.config import Competition, Profile
 from outfold.data.dataset import Dataset, Rows, load_dataset
 from outfold.data.fold_files import Assignment, find_folds, write_folds
 from outfold.data.groups import find_groups

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from outfold.config.member import Recipe
 from outfold.console import progress
 from outfold.errors import TrainingError
-from outfold.tasks.metrics import Values
+from outfold.tasks import Values
 from outfold.training.batching import Splitter
 from outfold.training.checkpoint import Checkpoint
 from outfold.training.device import hardware
 from outfold.training.network import Network
+from outfold.training.recipe import Recipe
 
 _CHECK_EVERY = 20  # Reading the loss makes the host wait for a GPU.
 
@@ -31,12 +31,14 @@ def train(
     seed: int,
     checkpoint_path: Path | None = None,
     judge: Callable[[], float] | None = None,
+    row_weights: np.ndarray | None = None,
 ) -> None:
     """Train in place. With a `judge` (higher is better), the network ends as it was after its best epoch."""
     device = hardware().device
     network.objective.standardise(labels)
     table, known = network.objective.table(labels)
     worth = known * np.array([recipe.loss_weights.get(name, 1.0) for name in network.objective.targets])
+    worth = worth if row_weights is None else worth * row_weights[:, None]
     usable = np.flatnonzero(known.any(1))
     per_epoch = math.ceil(len(usable) / (recipe.batch_size * recipe.accumulate))
     steps = math.ceil(recipe.epochs * per_epoch)
@@ -51,17 +53,14 @@ def train(
         total = torch.zeros((), device=device)
         for part in splitter.split(rows):
             batch = network.collate([items[row] for row in part])
-            wanted, shares = (
-                torch.from_numpy(array.astype(np.float32)).to(device, non_blocking=True)
-                for array in (table[part], worth[part] / counts)
-            )
+            wanted, shares = table[part], worth[part] / counts
             push: Any = torch.zeros((), device=device)
             for second in range(2 if recipe.adversarial else 1):
                 with hardware().autocast():
                     states = network.embed(batch)
                     if recipe.adversarial and not second:
                         push = torch.zeros_like(states, requires_grad=True)
-                    loss = network.objective.loss(network(batch, states + push), wanted, shares)
+                    loss = network.objective.loss(network(batch, states + push), wanted, shares, recipe.loss)
                 scaler.scale(loss).backward()
                 if push.requires_grad:  # FGM: each token moves against the model by a share of its own length.
                     direction = F.normalize(push.grad.nan_to_num(0, 0, 0), dim=-1)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from outfold import console
+from outfold import config, console
 from outfold.analysis.audit import audit
-from outfold.config import schema as config
-from outfold.data.dataset import read_file
+from outfold.analysis.scoreboard import show_scores
 from outfold.data.download import fetch
 from outfold.delivery import scoring, submission
 from outfold.errors import OutfoldError
@@ -49,7 +48,7 @@ def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) 
     for space, selection in work:
         if options.download:
             _download(space, selection)
-        submission.layout_of(space)  # Reads and checks every file, before hours are spent on any competition.
+        submission.submission_form(space)  # Reads and checks every file, before hours are spent on any competition.
     lost: list[str] = []
     for space, selection in work:
         with space.exclusive():
@@ -81,7 +80,7 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
         from outfold.analysis.report import write_report
 
         files.append(write_report(blend))
-    _show(blend, _test_scores(space, selection) if "submit" in stages else {})
+    show_scores(blend, _test_scores(space, files[0]) if "submit" in stages else {})
     for file in files:
         console.out.print(f"Wrote {file}")
     return failed
@@ -112,38 +111,9 @@ def _download(space: Workspace, selection: Selection) -> None:
             fetch(source, space.input / name)
 
 
-def _test_scores(space: Workspace, selection: Selection) -> dict[str, float]:
-    """Where the user has the test labels, they score the file that was written. They are used for nothing else."""
-    competition = space.competition
-    gold = space.folder / (competition.files.gold or competition.files.test)
-    if not gold.exists():
-        return {}
-    table = read_file(competition, gold)
-    if not all(name in table and (table[name] != "").any() for name in competition.targets):
-        return {}
+def _test_scores(space: Workspace, path: Path) -> dict[str, float]:
     try:
-        return scoring.score(competition, space.submission(selection, ".csv"), table)
-    except OutfoldError as error:  # Test files often hold placeholders where the labels will go.
+        return scoring.score_with_test_labels(space, path)
+    except OutfoldError as error:  # The submission stands, whatever the test file's label columns hold.
         console.note(f"No test score: {error}")
         return {}
-
-
-def _show(blend: Blend, test: dict[str, float]) -> None:
-    def number(value: float | None) -> str:
-        return "" if value is None else f"{value:.4f}"
-
-    for name in blend.targets:
-        its = blend.summary(name)
-        also = [key for key in ("dev", "accuracy", "precision", "recall", "auc") if its.get(key) is not None]
-        span = " to ".join(map(number, its["interval"] or ()))
-        rows = [
-            (member, number(scores["cv"]), "", f"{its['weights'][member]:.2f}", *(number(scores[key]) for key in also))
-            for member, scores in its["members"].items()
-        ]
-        method = "blend (stacker)" if its["stacker"] else "blend"
-        rows.append((method, number(its["cv"]), span, "", *(number(its[key]) for key in also)))
-        rows.append(("best constant", number(its["baseline"])))
-        title = f"{name}: {its['metric']}"
-        title += f", threshold {its['threshold']:.3f}" if its["threshold"] is not None else ""
-        title += f", test {test[name]:.4f}" if name in test else ""
-        console.table(title, ("", "cross-fitted", "95% interval", "weight", *also), rows)

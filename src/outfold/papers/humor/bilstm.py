@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from outfold.config import member as kinds
 from outfold.console import note
 from outfold.data.glove import Glove, load_glove
 from outfold.data.text import Text
 from outfold.members.neural import Neural
+from outfold.papers.humor.settings import BiLSTMSettings
 from outfold.training.device import hardware
 from outfold.training.network import Network
 from outfold.training.objective import Objective
@@ -46,7 +46,7 @@ class Bidirectional(nn.Module):
 
 
 class BiLSTMNetwork(Network):
-    def __init__(self, keras: Any, glove: Glove, settings: kinds.BiLSTM, objective: Objective) -> None:
+    def __init__(self, keras: Any, glove: Glove, settings: BiLSTMSettings, objective: Objective) -> None:
         super().__init__()
         self.vectors, self.objective, width = glove.vectors, objective, glove.vectors.shape[1]
         self.tags = nn.Parameter(0.1 * torch.randn(len(_TAGS), width))

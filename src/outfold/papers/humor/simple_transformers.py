@@ -15,7 +15,7 @@ from scipy.special import softmax
 from outfold.data.text import Text
 from outfold.members.base import Training, labelled
 from outfold.members.pretrained import OnBackbone
-from outfold.tasks.metrics import Values
+from outfold.tasks import Values
 
 _TYPES = {"xlm-roberta": "xlmroberta"} | {name: name for name in ("bert", "roberta", "albert", "xlnet", "distilbert")}
 
@@ -35,7 +35,7 @@ class SimpleTransformers(OnBackbone):
         target, settings = self.targets[name], self.settings
         # Keywords, not a dict: the library ignores a misspelt key.
         arguments = ClassificationArgs(
-            regression=target.kind == "regression",
+            regression=not target.head.gives_probabilities,
             num_train_epochs=settings.epochs,
             train_batch_size=settings.batch_size,
             learning_rate=settings.lr,
@@ -53,7 +53,7 @@ class SimpleTransformers(OnBackbone):
         model = ClassificationModel(
             settings.model_type or _TYPES.get(self.backbone.config.model_type, "auto"),
             str(self.backbone.folder),
-            num_labels=len(target.classes) if target.kind != "regression" else 1,
+            num_labels=len(target.classes) if target.head.gives_probabilities else 1,
             args=arguments,
             use_cuda=torch.cuda.is_available(),
             ignore_mismatched_sizes=True,
@@ -71,7 +71,7 @@ class SimpleTransformers(OnBackbone):
             table = pd.DataFrame(
                 [items[row] for row in rows], columns=["text_a", "text_b"] if items[0][1:] else ["text"]
             )
-            table["labels"] = values.astype(float if target.kind == "regression" else int)
+            table["labels"] = values.round().astype(int) if target.head.gives_probabilities else values
             self.models[name] = model = self._new(name, training.seed)
             with tempfile.TemporaryDirectory(dir=self.context.cache) as scratch, warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -86,7 +86,7 @@ class SimpleTransformers(OnBackbone):
                 warnings.simplefilter("ignore")
                 outputs = self.models[name].predict([item if item[1:] else item[0] for item in items])[1]
             outputs = np.reshape(outputs, (len(items), -1)).astype(float)
-            outputs = outputs if target.kind == "regression" else softmax(outputs, axis=1)
+            outputs = outputs if not target.head.gives_probabilities else softmax(outputs, axis=1)
             values[name] = outputs if target.has_columns else outputs[:, -1]
         return values
 

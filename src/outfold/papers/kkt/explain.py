@@ -3,8 +3,8 @@
 import numpy as np
 
 from outfold import console
-from outfold.config.member import KKT
 from outfold.errors import InputError, suggest
+from outfold.papers.kkt.settings import KKTSettings
 from outfold.runs import store
 from outfold.runs.spec import make_spec
 from outfold.runs.workspace import Selection, Workspace
@@ -12,7 +12,7 @@ from outfold.runs.workspace import Selection, Workspace
 
 def explain(space: Workspace, selection: Selection, id: str) -> None:
     declared = space.competition.members
-    able = {name: its for name in selection.profile.members if isinstance(its := declared.get(name), KKT)}
+    able = {name: its for name in selection.profile.members if isinstance(its := declared.get(name), KKTSettings)}
     if not able:
         raise InputError(f"{selection.name} has no kkt member. Choose one with --profile or --members.")
     split = next((name for name, rows in space.data.splits.items() if id in rows.ids), None)

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from outfold.backbones.backbone import Backbone
-from outfold.config import member as kinds
-from outfold.config.schema import Target
-from outfold.members.pretrained import FineTunedNetwork
+from outfold.members.networks.finetuned import FineTunedNetwork
 from outfold.papers.kkt.batch import Batch
 from outfold.papers.kkt.entailment import Entailment, has_nli_head, pooler
 from outfold.papers.kkt.head import Head
 from outfold.papers.kkt.inputs import Question
+from outfold.papers.kkt.settings import KKTSettings
+from outfold.tasks import Task
 from outfold.training.objective import Objective
 
 _NOT_OFFERED = -1e4
@@ -20,7 +20,7 @@ _NLI_SCALE = 0.4  # NLI logits are far too sure of themselves on another task.
 
 
 class KKTNetwork(FineTunedNetwork):
-    def __init__(self, backbone: Backbone, settings: kinds.KKT, targets: Mapping[str, Target]) -> None:
+    def __init__(self, backbone: Backbone, settings: KKTSettings, targets: Mapping[str, Task]) -> None:
         super().__init__(backbone, settings)
         self.objective, width = Objective(targets), self.stack.width
         self.nli = self.head = self.plain = None

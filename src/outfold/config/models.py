@@ -1,0 +1,28 @@
+"""The built-in kinds of model, by the name that `model` gives them. A new kind needs one line here."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from outfold.config.member import Custom, Member
+
+# Each names the class of its settings. That class's module is imported to check a TOML file, so it imports torch late.
+MODELS = {
+    "linear": "outfold.members.linear:LinearSettings",
+    "encoder": "outfold.members.encoder:EncoderSettings",
+    "frozen": "outfold.members.frozen:FrozenSettings",
+    "overlap": "outfold.members.overlap:OverlapSettings",
+    "nli": "outfold.papers.kkt.settings:NLISettings",
+    "kkt": "outfold.papers.kkt.settings:KKTSettings",
+    "bilstm": "outfold.papers.humor.settings:BiLSTMSettings",
+    "simpletransformers": "outfold.papers.humor.settings:SimpleTransformersSettings",
+}
+
+# What the general kinds of model become where a task scores options or tokens, and not rows.
+FOR_UNIT: dict[tuple[str, str], dict[str, Any]] = {
+    ("linear", "option"): {"model": "overlap"},
+    ("encoder", "option"): {"model": "kkt", "variant": "baseline"},
+}
+
+
+def settings_class(model: str) -> type[Member]:
+    return Custom if ":" in model else resolve_name(MODELS[model])

@@ -1,0 +1,76 @@
+"""Heads: how a model's raw outputs become predictions, and the losses that train them.
+
+A member that can fit these few heads can learn every kind of target. torch is imported late, by the losses alone.
+"""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Head:
+    gives_probabilities: ClassVar[bool] = True
+    losses: ClassVar[tuple[str, ...]]  # The first is the default.
+
+    def link(self, outputs: np.ndarray) -> np.ndarray:
+        """From raw outputs to predictions, both (rows, width)."""
+        raise NotImplementedError
+
+    def loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
+        """Each row's loss, (rows,), from (rows, width). `name` is one of `losses`."""
+        raise NotImplementedError
+
+
+class Value(Head):
+    """Each output is a number on the target's own scale."""
+
+    gives_probabilities = False
+    losses = ("mse", "mae", "huber")
+
+    def link(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
+        from torch.nn import functional as F
+
+        function = F.mse_loss if name == "mse" else F.l1_loss if name == "mae" else F.smooth_l1_loss
+        return function(outputs, wanted, reduction="none").mean(1)
+
+
+class Sigmoid(Head):
+    """Each output is a yes or no of its own."""
+
+    losses = ("cross_entropy", "focal")
+
+    def link(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -outputs))
+
+    def loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
+        from torch.nn import functional as F
+
+        losses = F.binary_cross_entropy_with_logits(outputs, wanted, reduction="none")  # (rows, width)
+        if name == "focal":
+            losses = losses * (outputs.sigmoid() - wanted).square()
+        return losses.mean(1)
+
+
+class Softmax(Head):
+    """The outputs compete: exactly one of them is right."""
+
+    losses = ("cross_entropy", "focal")
+
+    def link(self, outputs: np.ndarray) -> np.ndarray:
+        powers = np.exp(outputs - outputs.max(1, keepdims=True))
+        return powers / powers.sum(1, keepdims=True)
+
+    def loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
+        logs = outputs.log_softmax(1)  # (rows, width)
+        weights = wanted * (1 - logs.exp()).square() if name == "focal" else wanted
+        return -(weights * logs).sum(1)
+
+
+class Pointer(Softmax):
+    """A row's tokens compete: each output points at one of them. It is a softmax down the tokens, not across."""
