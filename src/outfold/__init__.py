@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from outfold.config import Member
     from outfold.members.base import Model
 
+__version__ = "0.2.0"
 __all__ = ["Member", "Model", "Study", "load"]
 _HOMES = {"Member": "config.member", "Model": "members.base", "Study": "analysis.study", "load": "analysis.study"}
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,13 @@ import pandas as pd
 from outfold.config import Competition
 from outfold.data.text import Text
 from outfold.errors import InputError
-from outfold.papers.kkt.dream import is_dream, read_dream
 from outfold.tables.checks import require, unique_ids
 from outfold.tables.reading import read_table
 from outfold.tasks import Task, Values
 from outfold.tasks.ragged import flat, has_label
+
+# Readers of files that are no tables, by the unit of the tasks they serve. Each gives None for any other file.
+_OWN_FORMATS = {"option": ["outfold.papers.kkt.dream:read_if_dream"]}
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,9 @@ class Dataset:
 
 def read_file(competition: Competition, path: Path) -> pd.DataFrame:
     tasks, files = competition.targets.values(), competition.files
-    if any(task.unit == "option" for task in tasks) and is_dream(path):
-        return read_dream(path)
+    for reader in (reader for task in tasks for reader in _OWN_FORMATS.get(task.unit, ())):
+        if (table := resolve_name(reader)(path)) is not None:
+            return table
     columns = [competition.id, *competition.input_columns, *competition.label_columns, *competition.folds.columns]
     verbatim = [column for task in tasks for column in task.verbatim_columns]
     return read_table(path, columns, files.encoding, files.quotes, verbatim)

@@ -78,3 +78,7 @@ def question_types(folder: Path) -> pd.DataFrame:
         if letter in names
     }
     return pd.DataFrame(sorted(pairs), columns=["id", "type"])
+
+
+def read_if_dream(path: Path) -> pd.DataFrame | None:
+    return read_dream(path) if is_dream(path) else None

@@ -1,0 +1,42 @@
+"""`outfold run`, and each of its stages as a command."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from outfold.cli.options import ABOUT, Input, Members, Profile, Ray, Workdir, names
+
+commands = typer.Typer()
+_STAGES = {
+    "run": "Every stage: folds, training, blend, submission and report.",
+    "folds": "Write the folds.",
+    "audit": "Look for duplicates, conflicting labels, drift and texts that are too long.",
+    "train": "Train what is missing, and store the OOF, dev and test predictions.",
+    "blend": "Tune weights and thresholds on the stored OOFs, and show the scores.",
+    "submit": "Write the submission from the stored predictions.",
+    "report": "Write the HTML report.",
+}
+
+
+def _stage_command(stage: str) -> Callable[..., None]:
+    def command(
+        competitions: Annotated[list[str] | None, typer.Argument(help=f"{ABOUT} Default: those with data.")] = None,
+        profile: Profile = None,
+        members: Members = "",
+        download: Annotated[bool, typer.Option("--download", help="Fetch the data that is missing.")] = False,
+        input: Input = None,
+        workdir: Workdir = Path(),
+        ray: Ray = None,
+    ) -> None:
+        from outfold.workflows import pipeline
+
+        options = pipeline.Options(profile, names(members), download, input, workdir, ray)
+        pipeline.run(competitions or [], options, pipeline.STAGES if stage == "run" else [stage])
+
+    return command
+
+
+for _stage, _help in _STAGES.items():
+    commands.command(_stage, help=_help)(_stage_command(_stage))
