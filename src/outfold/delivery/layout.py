@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -25,6 +25,7 @@ class Layout(Strict):
     copied: list[str] = []  # Columns that repeat the test file's.
     suffix: Literal[".csv", ".conll", ".jsonl", ".parquet"] = ".csv"
     separator: str = "\t"  # Of a CoNLL file.
+    lists: list[str] = []  # The columns of a JSON Lines or Parquet file that hold lists.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def form_of(competition: Competition, data: Dataset, sample: pd.DataFrame | None
     if unknown := [column for column in spare if column not in test.inputs]:
         raise InputError(f"{path} has the column '{unknown[0]}', which no target fills. Add [targets.{unknown[0]}].")
     targets = {name: task.fitted_to_sample(sample, layout.columns[name]) for name, task in data.targets.items()}
-    layout = layout.model_copy(update={"copied": spare})
+    layout = layout.model_copy(update={"copied": spare} | _file_form(sample, data.targets))
     if layout.id and test.has_ids:
         align(sample, layout.id, test.ids, test.name)
         return Form(layout, targets, test.ids.get_indexer(sample[layout.id]).tolist(), sample[layout.id].tolist())
@@ -74,10 +75,17 @@ def _own_layout(competition: Competition, data: Dataset) -> Layout:
     train, test = data.train.table, data.splits["test"]
     id = competition.id if test.has_ids else None
     header = [column for column in train if column in (id, *answers, *competition.text)]
-    suffix = ".parquet" if ".parquet" in Path(train.attrs["path"]).suffixes else ".jsonl"
-    suffix = ".conll" if "conll" in train.attrs else suffix if set(answers) & set(train.attrs["lists"]) else ".csv"
-    form = {"suffix": suffix, "separator": train.attrs.get("conll", "\t")}
-    return Layout(header=header, id=id, columns=columns, copied=competition.text, **form)  # type: ignore[arg-type]
+    return Layout(header=header, id=id, columns=columns, copied=competition.text, **_file_form(train, data.targets))
+
+
+def _file_form(example: pd.DataFrame, targets: Mapping[str, Task]) -> dict[str, Any]:
+    """Answers that are lists are written in the kind of file that holds lists in the example."""
+    if not any(task.answers_in_kind for task in targets.values()) or not example.attrs["lists"]:
+        return {}
+    if "conll" in example.attrs:
+        return {"suffix": ".conll", "separator": example.attrs["conll"]}
+    is_parquet = {".parquet", ".pq"} & set(Path(example.attrs["path"]).suffixes)
+    return {"suffix": ".parquet" if is_parquet else ".jsonl", "lists": example.attrs["lists"]}
 
 
 def unused_columns(layout: Layout) -> list[str]:
@@ -87,16 +95,16 @@ def unused_columns(layout: Layout) -> list[str]:
 
 def match_layout(header: list[str], id: str, targets: Mapping[str, Task], path: Path | str) -> Layout:
     """Find each target's columns in a header: by their names, by its classes, or as the only one left."""
-    answers = {fold_name(column) for task in targets.values() for column in task.answer_columns}
+    answers = {fold_name(column) for task in targets.values() for form in task.answer_forms for column in form}
     named = [column for column in header if fold_name(column) == fold_name(id)]
-    has_room = len(header) > sum(len(task.answer_columns) for task in targets.values())
+    has_room = len(header) > sum(min(map(len, task.answer_forms)) for task in targets.values())
     id_column = next(
         iter(named or [column for column in header if has_room and fold_name(column) not in answers]), None
     )
     free, columns = [column for column in header if column != id_column], {}
     for name, task in targets.items():
-        found = _find_columns(task, free)
-        if found is None and len(targets) == len(task.answer_columns) == len(free) == 1:
+        found = next(filter(None, (_find_columns(task, form, free) for form in task.answer_forms)), None)
+        if found is None and len(targets) == len(free) == 1 == min(map(len, task.answer_forms)):
             found = free
         if found is None:
             raise InputError(
@@ -107,9 +115,8 @@ def match_layout(header: list[str], id: str, targets: Mapping[str, Task], path: 
     return Layout(header=header, id=id_column, columns=columns)
 
 
-def _find_columns(task: Task, free: list[str]) -> list[str] | None:
+def _find_columns(task: Task, own: list[str], free: list[str]) -> list[str] | None:
     """The first way to compare names, from exact to loose, that finds a column of its own for each."""
-    own = task.answer_columns
     by_class = task.classes if len(own) == len(task.classes) > 1 else []
     ways: list[tuple[list[str], Callable[[str, str], bool]]] = [
         (own, lambda column, name: column == name),

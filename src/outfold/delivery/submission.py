@@ -43,8 +43,7 @@ def file_bytes(layout: Layout, table: pd.DataFrame) -> bytes:
     if layout.suffix == ".conll":
         table.attrs["conll"] = layout.separator
         return write_conll(table)
-    lists = [*layout.copied[:1], *(column for own in layout.columns.values() for column in own)]
-    table = table.assign(**{column: table[column].str.split("\n") for column in lists})
+    table = table.assign(**{column: table[column].str.split("\n") for column in layout.lists if column in table})
     if layout.suffix == ".parquet":
         return table.to_parquet(index=False)
     return table.to_json(orient="records", lines=True, force_ascii=False).encode()

@@ -5,9 +5,11 @@ import json
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
+from pydantic import AfterValidator
 
 from outfold.tables.checks import fault
 
@@ -46,17 +48,28 @@ def is_number(label: str) -> bool:
     return label.removeprefix("-").replace(".", "", 1).isdecimal()
 
 
-def list_style(cells: Iterable[str]) -> str:
+def _is_example(style: str) -> str:
+    if not re.fullmatch(r"""a\W+b|\[(['"]?)a\1,? \1b\1\]""", style):
+        raise ValueError("""write a list of the items a and b, such as "a b", "a|b" or "['a', 'b']\"""")
+    return style
+
+
+ListStyle = Annotated[str, AfterValidator(_is_example)]
+
+
+def list_style(cells: Iterable[str], separators: bool = False) -> str:
     """How a column writes its lists: an example with the items a and b, such as `a b` or `['a', 'b']`.
 
-    Lists from JSON Lines, Parquet and CoNLL files have an item on each line.
+    Lists from JSON Lines, Parquet and CoNLL files have an item on each line. With `separators`, a mark such as `|`
+    or a comma counts as one.
     """
     filled = [cell.strip() for cell in cells if cell.strip().lower() not in NOT_AVAILABLE]
     if filled and all(cell.startswith("[") and cell.endswith("]") for cell in filled):
         quote = next((cell[1] for cell in filled if cell[1] in "'\""), "")
         comma = "," if any("," in _QUOTED.sub("", cell) for cell in filled) else ""
         return f"[{quote}a{quote}{comma} {quote}b{quote}]"
-    return "a\nb" if any("\n" in cell for cell in filled) else "a b"
+    marks = ("\n", " | ", "|", "; ", ";", ", ", ",") if separators else ("\n",)
+    return next((f"a{mark}b" for mark in marks if any(mark in cell for cell in filled)), "a b")
 
 
 def split_list(cell: str, style: str) -> list[str]:

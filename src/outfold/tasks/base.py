@@ -53,7 +53,6 @@ class Task(Strict):
     has_columns: ClassVar[bool] = False  # Whether a prediction has a number for each of `classes`, or just one.
     stackable: ClassVar[bool] = False  # Whether a linear stacker may stand in for the blend's weights.
     is_condition: ClassVar[bool] = False  # Whether another target's `only_where` may name this one.
-    may_answer_nothing: ClassVar[bool] = False  # Whether an empty cell is an answer.
     answers_in_kind: ClassVar[bool] = False  # Whether, with no sample, the submission takes the training file's form.
 
     kind: str
@@ -288,9 +287,18 @@ class Task(Strict):
     # The submission.
 
     @property
+    def answer_forms(self) -> list[list[str]]:
+        """Each set of columns that can hold the answers. A sample chooses one; without one it is the first."""
+        return [self.label_columns]
+
+    @property
     def answer_columns(self) -> list[str]:
-        """The submission's columns, where no sample names them."""
-        return self.label_columns
+        return self.answer_forms[0]
+
+    @property
+    def may_answer_nothing(self) -> bool:
+        """Whether an empty cell is an answer."""
+        return False
 
     def fitted_to_sample(self, sample: pd.DataFrame, columns: list[str]) -> Self:
         """This task, spelling its answers as these columns of the sample do. A form it cannot fill is refused."""

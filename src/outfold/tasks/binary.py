@@ -46,6 +46,23 @@ def no_and_yes(cells: Iterable[str]) -> list[str] | None:
     return [next((label for label in seen if label.lower() == word), cased(word)) for word in pair]
 
 
+def _has_fractions(task: Task, table: pd.DataFrame, column: str) -> bool:
+    plain = {*BITS, *task.missing_cells()}
+    return any(is_number(label.replace(",", ".")) for label in labels_in([table], column) if label.lower() not in plain)
+
+
+def read_fractions(task: Task, table: pd.DataFrame, column: str) -> np.ndarray:
+    """A column of numbers from 0 to 1, or of any way to say no and yes."""
+    codes, cells = pd.factorize(table[column])
+    meaning = BITS | dict.fromkeys(task.missing_cells(), np.nan)
+    if all(plain_label(cell).lower() in meaning for cell in cells):
+        return np.array([meaning[plain_label(cell).lower()] for cell in cells], float)[codes]
+    values = numbers(table, column, task.missing_cells())
+    if (bad := (values < 0) | (values > 1)).any():
+        raise fault(table, column, bad, "not from 0 to 1. Correct it, or list it in the target's missing = [...].")
+    return values
+
+
 class Binary(Task):
     """Truth and values are one number a row, from 0 to 1."""
 
@@ -76,15 +93,9 @@ class Binary(Task):
         return self.model_copy(update={"classes": self.classes or no_and_yes(cells) or ["0", "1"]})
 
     def read_labels(self, table: pd.DataFrame) -> np.ndarray:
-        strange = {
-            label for label in labels_in([table], self.name) if label.lower() not in {*BITS, *self.missing_cells()}
-        }
-        if not self._synonyms or not any(is_number(label.replace(",", ".")) for label in strange):
+        if not self._synonyms or not _has_fractions(self, table, self.name):
             return read_classes(self, table, self.name, self._synonyms)
-        truth = numbers(table, self.name, self.missing_cells())
-        if (bad := (truth < 0) | (truth > 1)).any():
-            remedy = "Correct it, or list it in the target's classes = [...] or missing = [...]."
-            raise fault(table, self.name, bad, f"not from 0 to 1. {remedy}")
+        truth = read_fractions(self, table, self.name)
         if self.decides:
             remedy = "Round the labels, or use a metric of probabilities, such as auc."
             raise fault(table, self.name, truth % 1 > 0, f"but {self.metric} needs 0 or 1. {remedy}")

@@ -10,6 +10,8 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor
 
+_USUAL_TOKENS = 16
+
 
 class Head:
     gives_probabilities: ClassVar[bool] = True
@@ -22,6 +24,13 @@ class Head:
     def loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
         """Each row's loss, (rows,), from (rows, width). `name` is one of `losses`."""
         raise NotImplementedError
+
+    def token_loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
+        """Each row's loss from (rows, tokens, width). `wanted` is NaN for the tokens that are not scored."""
+        losses = self.loss(outputs.flatten(0, 1), wanted.nan_to_num().flatten(0, 1), name)
+        scored = ~wanted[..., 0].isnan()  # (rows, tokens)
+        # Each token counts the same, so a long row counts for more than a short one.
+        return (losses.view_as(scored) * scored).sum(1) / _USUAL_TOKENS
 
 
 class Value(Head):
@@ -74,3 +83,13 @@ class Softmax(Head):
 
 class Pointer(Softmax):
     """A row's tokens compete: each output points at one of them. It is a softmax down the tokens, not across."""
+
+    def token_loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
+        """One more choice, with an output of 0, says "not in this window". So a text's windows share one scale."""
+        import torch
+        from torch.nn import functional as F
+
+        choices = F.pad(outputs.masked_fill(wanted.isnan(), -1e4).transpose(1, 2), (0, 1))  # (rows, width, tokens + 1)
+        shares = wanted.nan_to_num().transpose(1, 2)
+        shares = torch.cat([shares, 1 - shares.sum(2, keepdim=True)], 2)
+        return self.loss(choices.flatten(0, 1), shares.flatten(0, 1), name).view(len(outputs), -1).mean(1)

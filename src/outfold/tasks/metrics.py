@@ -61,6 +61,11 @@ def ratio(top: Any, bottom: Any) -> Any:
     return top / np.where(bottom == 0, 1, bottom)
 
 
+def f1_of_tallies(tallies: np.ndarray) -> Any:
+    """F1 from the hits, and from the true and the said items together."""
+    return ratio(2 * tallies[0], tallies[1])
+
+
 def confusion(truth: np.ndarray, answers: np.ndarray, size: int, times: np.ndarray | None = None) -> np.ndarray:
     """Counts with the true class down and the answer across."""
     cells = truth.astype(int) * size + answers.astype(int)

@@ -84,8 +84,8 @@ class Multiclass(Task):
         return values.argmax(1).astype(float) if self.decides else values
 
     @property
-    def answer_columns(self) -> list[str]:
-        return [self.name] if self.decides else [f"{self.name}_{label}" for label in self.classes]
+    def answer_forms(self) -> list[list[str]]:
+        return [[self.name] if self.decides else [f"{self.name}_{label}" for label in self.classes]]
 
     def fitted_to_sample(self, sample: pd.DataFrame, columns: list[str]) -> Self:
         if not self.decides:
