@@ -7,7 +7,7 @@ import torch
 from helpers import LINEAR, member, predictions, reviews
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from outfold.data.text import Text
 from outfold.errors import TrainingError
@@ -23,7 +23,7 @@ from outfold.training.batching import Splitter
 from outfold.training.device import hardware
 from outfold.training.network import Network
 
-CLOSE = {"atol": 1e-4 if hardware().dtype == torch.float32 else 0.15}
+CLOSE = {"atol": 1e-5}
 
 
 @pytest.fixture
@@ -81,12 +81,12 @@ def test_accumulation_and_a_lack_of_memory_keep_the_recipe(project, encoder, mon
     np.testing.assert_allclose(fitted(project, encoder(**plain))[1], whole, **CLOSE)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("half", ["bfloat16", "float16"])
 @pytest.mark.parametrize("kind", ["roberta", "deberta-v3", "modernbert", "electra"])
-def test_half_precision_learns_nearly_the_same(project, encoder, checkpoint, monkeypatch, kind, dtype):
+def test_half_precision_learns_nearly_the_same(project, encoder, checkpoint, precision, kind, half):
     results = []
-    for precision in (torch.float32, dtype):
-        monkeypatch.setitem(vars(hardware()), "dtype", precision)  # Emulated where the hardware lacks it.
+    for name in ("float32", half):
+        precision(name)
         results.append(fitted(project, encoder(backbone=checkpoint(kind), epochs=1, lr=1e-4, adversarial=0.01))[1])
         shutil.rmtree(project.root / "models", ignore_errors=True)
     assert 0 < np.abs(results[0] - results[1]).mean() < 0.03
@@ -99,7 +99,9 @@ def test_compiled_layers_learn_the_same(project, encoder):
     np.testing.assert_allclose(compiled, fitted(project, encoder(**plain))[1], **CLOSE)
 
 
-def test_a_fold_goes_on_from_its_checkpoint(project, encoder, monkeypatch):
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_a_fold_goes_on_from_its_checkpoint(project, encoder, monkeypatch, precision, name):
+    precision(name)
     members, path = encoder(dropout=0.1, patience=3), project.root / "state"
     whole = fitted(project, members)[1]
     save = checkpoints.Checkpoint.save
@@ -180,7 +182,7 @@ def test_a_fold_alone_equals_that_fold_of_a_run_and_leaves_nothing_behind(projec
     gc.disable()  # Memory must come back without waiting for the collector.
     try:
         project.run("train")
-        assert not [its for its in gc.get_objects() if issubclass(type(its), Network)]
+        assert not [found for found in gc.get_objects() if issubclass(type(found), Network)]
     finally:
         gc.enable()
     space = Workspace(project.toml, project.root)
@@ -225,6 +227,64 @@ def test_passes_hold_each_row_once_within_their_limits(lengths):
     lengths = np.array(lengths)
     parts = list(Splitter(lengths).split(np.arange(len(lengths))))
     assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
-    for its in (lengths[part] for part in parts):
-        assert len(its) * its.max() <= hardware().tokens
-        assert its.max() ** 2 - its.min() ** 2 <= hardware().waste
+    for sizes in (lengths[part] for part in parts):
+        assert len(sizes) * sizes.max() <= hardware().tokens
+        assert sizes.max() ** 2 - sizes.min() ** 2 <= hardware().waste
+
+
+@pytest.mark.parametrize(("keep", "seen"), [("start", [0]), ("end", [2]), ("both", [0, 2])])
+def test_keep_chooses_the_parts_of_a_long_text_that_count(project, encoder, keep, seen):
+    model = fitted(project, encoder(keep=keep, max_length=12, epochs=1))[0]
+    words = [["great" if place == changed else "awful" for place in range(3)] for changed in range(4)]
+    said = model.predict(model.prepare([Text(((" w1" * 20 + " ").join(row),)) for row in words]))["stars"]
+    assert np.flatnonzero(np.abs(said[:3] - said[3]) > 1e-5).tolist() == seen
+
+
+def test_the_losses_fall_and_end_at_the_last_step(project, encoder):
+    steps, losses = zip(*fitted(project, encoder(epochs=7))[0].losses, strict=True)
+    assert steps == (*range(5, 42, 5), 42)
+    assert losses[-1] < 0.7 * losses[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "meant"), [("roberta", "query"), ("deberta-v3", "mean"), ("modernbert", "mean"), ("llama", "mean")]
+)
+def test_stored_weights_keep_the_meaning_that_query_had(project, encoder, checkpoint, tmp_path, kind, meant):
+    def reloaded(model):
+        fresh = type(model)(model.settings.model_copy(update={"pooling": "query"}), model.context)
+        fresh.load(tmp_path)
+        return fresh.predict(items)["stars"]
+
+    for pooling, from_old_release in (("query", False), (meant, True)):
+        model = fitted(project, encoder(backbone=checkpoint(kind), pooling=pooling, epochs=0.5))[0]
+        items, path = model.prepare([Text((text,)) for text in reviews(5)["text"]]), tmp_path / "weights.safetensors"
+        model.save(tmp_path)
+        if from_old_release:
+            save_file({name: weight.clone() for name, weight in load_file(path).items()}, path)
+        np.testing.assert_allclose(reloaded(model), model.predict(items)["stars"], **CLOSE)
+
+
+def test_a_lack_of_memory_in_the_update_is_tried_again(project, encoder, monkeypatch):
+    whole, step, failures = fitted(project, encoder())[1], torch.optim.AdamW.step, [torch.OutOfMemoryError]
+
+    def cramped(self):
+        if failures:
+            raise failures.pop()
+        step(self)
+
+    monkeypatch.setattr(torch.optim.AdamW, "step", cramped)
+    np.testing.assert_allclose(fitted(project, encoder())[1], whole, atol=1e-3)
+    assert "Out of memory" in project.capfd.readouterr().err
+
+
+def test_a_causal_model_is_pooled_at_its_last_token(project, encoder, checkpoint):
+    model = fitted(project, encoder(backbone=checkpoint("llama"), pooling="cls", epochs=0.5))[0]
+    great, awful = model.predict(model.prepare([Text(("w1 great",)), Text(("w1 awful",))]))["stars"]
+    assert abs(great - awful) > 1e-3
+
+
+@pytest.mark.parametrize("setting", [{"layer_decay": 0.5}, {"model": "frozen", "layer": 1}])
+def test_a_setting_that_needs_layers_is_refused_on_a_backbone_without_them(project, checkpoint, setting):
+    project.configure(LINEAR + member("net", **{"model": "encoder", "backbone": checkpoint("xlm")} | setting))
+    assert "only as a whole" in project.refusal("train")
+    assert not project.jobs()

@@ -42,23 +42,24 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function that advances a bar. In a log file the bar is one line a minute."""
+def progress(title: str, total: float) -> Iterator[Callable[..., None]]:
+    """Yield a function that advances a bar, and may put a remark beside it. In a log it is one line a minute."""
     task = _bars.add_task(title, total=total)
     logged, done = time.monotonic(), 0.0
     first: list[float] = []  # The rate is taken from the first advance on, since set-up comes before it.
 
-    def advance(amount: float) -> None:
+    def advance(amount: float, remark: str = "") -> None:
         nonlocal done, logged
         done += amount
-        _bars.advance(task, amount)
+        label = f"{title}, {remark}" if remark else title
+        _bars.update(task, advance=amount, description=label)
         now = time.monotonic()
         if not first:
             first.extend((now, done))
         elif not err.is_terminal and now - logged > _LOG_SECONDS and first[1] < done < total:
             logged = now
             left = (now - first[0]) * (total - done) / (done - first[1])
-            note(f"  {title}: {done / total:.0%}, {duration(left)} left")
+            note(f"  {label}: {done / total:.0%}, {duration(left)} left")
 
     if err.is_terminal:
         _bars.start()

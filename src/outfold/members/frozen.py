@@ -8,14 +8,14 @@ from pydantic import PositiveFloat, PositiveInt
 
 from outfold.data.text import Text
 from outfold.members.base import Training, labelled
-from outfold.members.pretrained import OnBackbone, PretrainedSettings
+from outfold.members.pretrained import CuttingSettings, OnBackbone
 from outfold.members.shallow import Shallow, fit_classifier
 from outfold.tasks import Values
 
 _MOST_KERNEL_ROWS = 12_000  # The kernel matrix grows with their square.
 
 
-class FrozenSettings(PretrainedSettings):
+class FrozenSettings(CuttingSettings):
     implementation = "outfold.members.frozen:Frozen"
 
     layer: PositiveInt | None = None
@@ -28,15 +28,12 @@ class Frozen(OnBackbone, Shallow):
     def layers(self) -> tuple[int, int]:
         return self.backbone.layer_range((0, self.settings.layer) if self.settings.layer else None)
 
-    def check(self) -> None:
-        self.backbone.layer_range((0, self.settings.layer or 1))
-
     def prepare(self, texts: Sequence[Text]) -> list[np.ndarray]:
         import torch
 
         # A few tokens have states a hundred times the size of the rest, so each is normalised before the mean.
         states = (item.states.float() for item in self.encode(texts, self.layers[1]) if item.states is not None)
-        return [torch.nn.functional.layer_norm(its, its.shape[1:]).mean(0).cpu().numpy() for its in states]
+        return [torch.nn.functional.layer_norm(row, row.shape[1:]).mean(0).cpu().numpy() for row in states]
 
     def fit(self, items: Sequence[np.ndarray], labels: Values, training: Training) -> None:
         from sklearn.linear_model import LogisticRegression, RidgeCV

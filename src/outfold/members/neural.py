@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from outfold.training.network import Network
 
 _WATCHED_SHARE = 0.1
+_WEIGHTS = "weights.safetensors"
 
 
 class Neural(Model):
+    remarks: ClassVar[dict[str, str]] = {}  # Stored with the weights, to say what they mean.
     network: "Network"
+    losses: list[tuple[int, float]]  # After `fit`: steps, each with the mean training loss since the one before.
 
     def build(self) -> "Network":
         """A new network, as it is before any training."""
@@ -44,7 +47,9 @@ class Neural(Model):
             judge = self._by_loss(*take(items, labels, watched))
             (items, labels), weights = take(items, labels, rest), None if weights is None else weights[rest]
         items, labels, weights = self.examples(items, labels, weights)
-        train(self.network, items, labels, self.settings, training.seed, training.checkpoint, judge, weights)
+        self.losses = train(
+            self.network, items, labels, self.settings, training.seed, training.checkpoint, judge, weights
+        )
 
     def examples(self, items: Sequence[Any], labels: Values, weights: Any) -> tuple[Sequence[Any], Values, Any]:
         """What the network trains on. By default each row is one example."""
@@ -66,10 +71,16 @@ class Neural(Model):
         from safetensors.torch import save_file
 
         weights = {name: weight.contiguous() for name, weight in self.network.learned().items()}
-        save_file(weights, folder / "weights.safetensors")
+        save_file(weights, folder / _WEIGHTS, self.remarks or None)
+
+    def stored_remarks(self, folder: Path) -> dict[str, str]:
+        from safetensors import safe_open
+
+        with safe_open(folder / _WEIGHTS, "pt") as file:
+            return file.metadata() or {}
 
     def load(self, folder: Path) -> None:
         from safetensors.torch import load_file
 
         self.network = self._new_network()
-        self.network.restore(load_file(folder / "weights.safetensors"))
+        self.network.restore(load_file(folder / _WEIGHTS))

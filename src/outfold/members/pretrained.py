@@ -1,13 +1,14 @@
 """What the models built on a backbone have in common."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic import model_validator as validator
 
 from outfold.config import Member
 from outfold.data.text import Text
+from outfold.errors import InputError
 from outfold.members.base import Model
 from outfold.training.recipe import Recipe
 
@@ -22,6 +23,12 @@ class PretrainedSettings(Member):
 
     def backbones(self) -> dict[str, str]:
         return {"backbone": self.backbone}
+
+
+class CuttingSettings(PretrainedSettings):
+    """For the members that cut a text which is too long. `keep` is the part that is left."""
+
+    keep: Literal["start", "end", "both"] = "start"
 
 
 class FineTunedSettings(PretrainedSettings, Recipe):
@@ -60,6 +67,8 @@ class OnBackbone(Model):
 
     def check(self) -> None:
         self.backbone.stack(*self.layers, trained=False)
+        if getattr(self.settings, "layer_decay", 1) != 1 and not self.backbone.can_be_cut:
+            raise InputError(f"its {self.backbone.config.model_type} backbone runs only as a whole. Drop layer_decay.")
 
     @property
     def limit(self) -> int:
@@ -73,6 +82,6 @@ class OnBackbone(Model):
         """Tokens, with their states as they enter `layer`."""
         from outfold.backbones.cache import attach_states
 
-        items = self.backbone.tokenize([text.parts for text in texts], self.limit)
+        items = self.backbone.tokenize([text.parts for text in texts], self.limit, self.settings.keep)
         attach_states(items, self.backbone, layer, self.context.cache)
         return items

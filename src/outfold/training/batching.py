@@ -14,9 +14,14 @@ T = TypeVar("T")
 
 
 class Splitter:
-    def __init__(self, lengths: np.ndarray, most_rows: int = 4096) -> None:
-        self.lengths, self.most_rows, self.tokens = lengths, most_rows, hardware().tokens
-        self._last = 0
+    """A network that computes `one_token` a row pays for each pass and hardly for padding, so its passes are larger."""
+
+    def __init__(self, lengths: np.ndarray, most_rows: int = 4096, one_token: bool = False) -> None:
+        self.lengths, self.most_rows = lengths, most_rows
+        self.tokens, self.waste = (
+            (4 * hardware().tokens, np.inf) if one_token else (hardware().tokens, hardware().waste)
+        )
+        self._last = 0  # The padded tokens of the latest pass, or 0 if it cannot be made smaller.
 
     def split(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Rows of similar length together, longest first, so that a lack of memory shows at once."""
@@ -24,7 +29,7 @@ class Splitter:
         while len(rows):
             longest = max(1, self.lengths[rows[0]])
             lengths = self.lengths[rows[: np.clip(self.tokens // longest, 1, self.most_rows)]]
-            part, rows = np.split(rows, [np.count_nonzero(longest**2 - lengths**2 <= hardware().waste)])
+            part, rows = np.split(rows, [np.count_nonzero(longest**2 - lengths**2 <= self.waste)])
             self._last = len(part) * longest if len(part) > 1 else 0
             yield part
 

@@ -27,6 +27,14 @@ class Network(nn.Module):
     def rates(self, lr: float) -> Mapping[nn.Parameter, float]:
         return dict.fromkeys(self.parameters(), lr)
 
+    def matrices(self) -> list[nn.Parameter]:
+        """The weights that are used only in matrix products under autocast, and so can be held in half precision."""
+        return []
+
+    def is_one_token(self) -> bool:
+        """Whether the weights meet only one token of each row."""
+        return False
+
     def learned(self) -> dict[str, Tensor]:
         """All that training changes, and so all that is saved."""
         weights = {name: weight.detach() for name, weight in self.named_parameters() if weight.requires_grad}
@@ -42,14 +50,16 @@ class Network(nn.Module):
             return self(batch, self.embed(batch))
 
         self.eval()
-        return torch.stack(infer(run, items, "predicting"))
+        return torch.stack(infer(run, items, "predicting", self.is_one_token()))
 
 
-def infer(run: Callable[[Sequence[Any]], Any], items: Sequence[Any], title: str = "") -> list[Any]:
+def infer(
+    run: Callable[[Sequence[Any]], Any], items: Sequence[Any], title: str = "", one_token: bool = False
+) -> list[Any]:
     """`run` on batches of similar length, without gradients. Its rows come back in the order of `items`."""
     lengths = np.array([len(item) for item in items])
     results: list[Any] = [None] * len(items)
-    splitter = Splitter(lengths)
+    splitter = Splitter(lengths, one_token=one_token)
 
     def attempt() -> None:
         for rows in splitter.split(np.flatnonzero([result is None for result in results])):

@@ -21,6 +21,9 @@ class FineTunedNetwork(Network):
         if settings.train_embeddings:
             self.stack.unfreeze_embeddings()
 
+    def matrices(self) -> list[nn.Parameter]:
+        return self.stack.matrices()
+
     def rates(self, lr: float) -> Mapping[nn.Parameter, float]:
         pretrained = {weight: lr * self.settings.layer_decay**depth for weight, depth in self.stack.depths().items()}
         return dict.fromkeys(self.parameters(), self.settings.head_lr) | pretrained

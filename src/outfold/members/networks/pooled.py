@@ -21,6 +21,9 @@ class EncoderNetwork(FineTunedNetwork):
         self.attention = nn.Linear(self.stack.width, 1, bias=False) if self.pooling == "attention" else None
         self.head = nn.Linear(self.stack.width, self.objective.width)
 
+    def is_one_token(self) -> bool:
+        return self.stack.is_one_token(self.pooling)
+
     def collate(self, items: Sequence[Tokens]) -> Packed:
         return Packed(items, hardware().device)
 
