@@ -10,6 +10,8 @@ MODELS = {
     "linear": "outfold.members.linear:LinearSettings",
     "encoder": "outfold.members.encoder:EncoderSettings",
     "frozen": "outfold.members.frozen:FrozenSettings",
+    "token_linear": "outfold.members.token_linear:TokenLinearSettings",
+    "token_encoder": "outfold.members.token_encoder:TokenEncoderSettings",
     "overlap": "outfold.members.overlap:OverlapSettings",
     "nli": "outfold.papers.kkt.settings:NLISettings",
     "kkt": "outfold.papers.kkt.settings:KKTSettings",
@@ -21,6 +23,8 @@ MODELS = {
 FOR_UNIT: dict[tuple[str, str], dict[str, Any]] = {
     ("linear", "option"): {"model": "overlap"},
     ("encoder", "option"): {"model": "kkt", "variant": "baseline"},
+    ("linear", "token"): {"model": "token_linear"},
+    ("encoder", "token"): {"model": "token_encoder"},
 }
 
 

@@ -21,6 +21,10 @@ class Files(Strict):
     sample_submission: str | None = None
     encoding: str = "utf-8"
     quotes: bool = True
+    ids: dict[
+        Literal["train", "dev", "test"], str
+    ] = {}  # A file's id column, where it is not `id`. "" numbers its rows.
+    headers: dict[str, list[str]] = {}  # By file name: the columns of a file that has no header row.
 
 
 class Folds(Strict):
@@ -56,7 +60,7 @@ class Download(Strict):
 
 class Competition(Strict):
     name: Name
-    id: str
+    id: str = "id"  # Where a file lacks this default, its rows are numbered.
     text: Strings = Field(min_length=1)
     zip: bool = False
     files: Files
