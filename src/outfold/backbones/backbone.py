@@ -33,7 +33,7 @@ class Backbone:
 
     def __init__(self, folder: Path, digest: str) -> None:
         self.folder, self.digest = folder, digest
-        self.config = loading.load_config(folder)
+        self.config = loading.load_config(folder).get_text_config()
         with loading.refusing(folder, "find the layers of"):
             self.depth: int = self.config.num_hidden_layers
         self.family = packed_family(self.config)
@@ -92,10 +92,19 @@ class Backbone:
             raise InputError(f"its {self.config.model_type} backbone runs only as a whole. Choose no layers.")
         return layers
 
-    def stack(self, start: int, stop: int, dropout: float = 0.0, trained: bool = True) -> Stack:
-        """Layers `start` to `stop` - 1 on the device. A stack that is not `trained` must run under autocast."""
+    def stack(self, start: int, stop: int, dropout: float = 0.0, trained: bool = True, lora: int = 0) -> Stack:
+        """Layers `start` to `stop` - 1 on the device. A stack that is not `trained` must run under autocast.
+
+        With a `lora` rank, adapters train in place of the layers' own weights.
+        """
         stack = self._frozen_stack(start, stop, dropout)
-        if trained:
+        if lora and isinstance(stack, FallbackStack):
+            raise InputError(f"its backbone is an unusual {self.config.model_type}, which takes no lora. Remove it.")
+        if trained and lora:
+            from outfold.backbones.lora import add_lora
+
+            add_lora(stack.layers() or [stack], lora)
+        elif trained:
             stack.unfreeze()
         else:
             for weight in stack.matrices():  # Once, and not in every pass.

@@ -1,6 +1,7 @@
 """Any architecture, through the library's own forward pass on padded batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,10 +103,19 @@ class LibraryStack(Stack):
         inputs = model_inputs(self.config, batch)
         if self.start == 0:
             return batch.unpad(self.model(inputs_embeds=batch.pad(states), **inputs)[0])
-        below = self._slots()[self.start - 1]
-        below.gives = self._swap(batch.pad(states))
-        try:
+        with self._starting_from(self._swap(batch.pad(states))):
             return batch.unpad(self.model(input_ids=batch.pad(batch.ids), **inputs)[0])
+
+    @contextmanager
+    def _starting_from(self, states: Tensor) -> Iterator[None]:
+        """While this lasts, the skipped layer below the range hands on `states`, whatever the model is given."""
+        if self.start == 0:
+            yield
+            return
+        below = self._slots()[self.start - 1]
+        below.gives = states
+        try:
+            yield
         finally:
             below.gives = None
 
@@ -127,7 +137,11 @@ class LibraryStack(Stack):
 
         with self._slots()[layer].register_forward_pre_hook(note, with_kwargs=True):
             self(batch, states)
-        return batch.unpad(self._swap(seen[-1]))
+        return self._tokens_of(batch, seen[-1])
+
+    def _tokens_of(self, batch: Packed, states: Tensor) -> Tensor:
+        """From states as the model's layers hold them to (tokens, width)."""
+        return batch.unpad(self._swap(states))
 
     def _swap(self, padded: Tensor) -> Tensor:
         """Between our (rows, width, ...) and the order that the model's layers use."""

@@ -54,6 +54,12 @@ def load_model(folder: Path, with_classifier: bool) -> tuple[Any, bool]:
         model, report = kind.from_pretrained(
             folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
+    require_weights(folder, model, report)
+    return model.eval(), not report["missing_keys"]
+
+
+def require_weights(folder: Path, model: Any, report: dict[str, Any]) -> None:
+    """Refuse a model whose body the checkpoint did not fill. `report` is the library's account of the loading."""
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
     missing = sorted(key for key in report["missing_keys"] if key.startswith(prefix) and "pooler" not in key)
     if missing:
@@ -64,4 +70,3 @@ def load_model(folder: Path, with_classifier: bool) -> tuple[Any, bool]:
             f"{missing[0]}, and they would be random.{found} Save the transformers model itself with save_pretrained, "
             "not a wrapper around it, or choose a checkpoint that needs no code of its own."
         )
-    return model.eval(), not report["missing_keys"]
