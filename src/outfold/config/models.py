@@ -9,6 +9,7 @@ from outfold.config.member import Custom, Member
 MODELS = {
     "linear": "outfold.members.linear:LinearSettings",
     "encoder": "outfold.members.encoder:EncoderSettings",
+    "decoder": "outfold.members.decoder:DecoderSettings",
     "frozen": "outfold.members.frozen:FrozenSettings",
     "token_linear": "outfold.members.token_linear:TokenLinearSettings",
     "token_encoder": "outfold.members.token_encoder:TokenEncoderSettings",
