@@ -13,6 +13,7 @@ from outfold.tasks.ragged import Ragged
 
 _TOKEN = regex.compile(rf"[@#]?{WORD}(?:['`\u2019]{WORD})?|(\S)\1*")
 _BITS = 22
+FEATURES = 2**_BITS
 _SHORT = 3  # Other columns of at most this many words are a category, which every feature is also crossed with.
 
 

@@ -41,8 +41,8 @@ class Problem:
             return Rule(weights=dict.fromkeys(members, 1 / len(members)), arguments=first_arguments(self.task))
         thorough = profile is not None and max(map(len, self.predictions.values())) <= _MOST_TARGETS
         problem = self if thorough else self.only(members)
-        rows = _at_most(rows, _MOST_ROWS)
         numbers_a_row = flat(self.predictions[members[0]][name]).size / len(self.folds)
+        rows = _at_most(rows, min(_MOST_ROWS, int(2 * _MOST_NUMBERS / numbers_a_row) + 100))
         few = _at_most(rows, int(_MOST_NUMBERS / numbers_a_row) + 100)
         contest = problem._contest(few)
         if profile and name in profile.weights:

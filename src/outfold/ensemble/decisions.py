@@ -36,7 +36,7 @@ def tune(scorer: Scorer, values: Any, with_search: bool) -> Decision:
         best = _shaped(found, plain)
     else:
         best = max(candidates, key=lambda decision: scorer.gain(answers(decision)))
-    return best if scorer.proves(answers(best), answers(plain), _CONFIDENCE) else plain
+    return best if best == plain or scorer.proves(answers(best), answers(plain), _CONFIDENCE) else plain
 
 
 def _shaped(point: np.ndarray, like: Decision) -> Decision:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from outfold.tasks.ragged import Ragged
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -24,6 +26,10 @@ class Head:
     def loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
         """Each row's loss, (rows,), from (rows, width). `name` is one of `losses`."""
         raise NotImplementedError
+
+    def link_tokens(self, outputs: Ragged) -> np.ndarray:
+        """From each row's (tokens, width) raw outputs to predictions, with the rows end to end."""
+        return self.link(outputs.values)
 
     def token_loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
         """Each row's loss from (rows, tokens, width). `wanted` is NaN for the tokens that are not scored."""
@@ -83,6 +89,10 @@ class Softmax(Head):
 
 class Pointer(Softmax):
     """A row's tokens compete: each output points at one of them. It is a softmax down the tokens, not across."""
+
+    def link_tokens(self, outputs: Ragged) -> np.ndarray:
+        powers = outputs.like(np.exp(outputs.values - outputs.reduce(np.maximum)[outputs.owners]))
+        return powers.values / powers.reduce(np.add)[outputs.owners]
 
     def token_loss(self, outputs: "Tensor", wanted: "Tensor", name: str) -> "Tensor":
         """One more choice, with an output of 0, says "not in this window". So a text's windows share one scale."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from outfold.tasks.ragged import Ragged
 
-_PLACES = 5  # The likeliest starts and ends that are tried.
-_CHUNK_ROWS = 256  # Each has (25, 25) overlaps, and a chunk's stay in the processor's cache.
+_PLACES = 4  # The likeliest starts and ends that are tried.
+_CHUNK_ROWS = 256  # Each has (16, 16) overlaps, and a chunk's stay in the processor's cache.
 
 
 def best_spans(values: Ragged, texts: Sequence[str], sharpness: float) -> np.ndarray:
