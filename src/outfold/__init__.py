@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from outfold.analysis.study import Study, load
+    from outfold.api import Run, fit
     from outfold.config import Member
     from outfold.members.base import Model
 
 __version__ = "0.2.0"
-__all__ = ["Member", "Model", "Study", "load"]
-_HOMES = {"Member": "config.member", "Model": "members.base", "Study": "analysis.study", "load": "analysis.study"}
+__all__ = ["Member", "Model", "Run", "Study", "fit", "load"]
+_HOMES = {
+    "Member": "config.member",
+    "Model": "members.base",
+    "Study": "analysis.study",
+    "load": "analysis.study",
+    "Run": "api",
+    "fit": "api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from outfold.cli.options import ABOUT, Input, Members, Profile, Ray, Workdir, names
+from outfold.cli.starting import Budget, Metric
 
 commands = typer.Typer()
+Download = Annotated[bool, typer.Option("--download", help="Fetch the data that is missing.")]
 _STAGES = {
-    "run": "Every stage: folds, training, blend, submission and report.",
     "folds": "Write the folds.",
     "audit": "Look for duplicates, conflicting labels, drift and texts that are too long.",
     "train": "Train what is missing, and store the OOF, dev and test predictions.",
@@ -25,7 +26,7 @@ def _stage_command(stage: str) -> Callable[..., None]:
         competitions: Annotated[list[str] | None, typer.Argument(help=f"{ABOUT} Default: those with data.")] = None,
         profile: Profile = None,
         members: Members = "",
-        download: Annotated[bool, typer.Option("--download", help="Fetch the data that is missing.")] = False,
+        download: Download = False,
         input: Input = None,
         workdir: Workdir = Path(),
         ray: Ray = None,
@@ -33,9 +34,31 @@ def _stage_command(stage: str) -> Callable[..., None]:
         from outfold.workflows import pipeline
 
         options = pipeline.Options(profile, names(members), download, input, workdir, ray)
-        pipeline.run(competitions or [], options, pipeline.STAGES if stage == "run" else [stage])
+        pipeline.run(competitions or [], options, [stage])
 
     return command
+
+
+@commands.command()
+def run(
+    competitions: Annotated[
+        list[str] | None, typer.Argument(help=f"{ABOUT} Or a download: its folder or zip. Default: those with data.")
+    ] = None,
+    metric: Metric = None,
+    budget: Budget = None,
+    profile: Profile = None,
+    members: Members = "",
+    download: Download = False,
+    input: Input = None,
+    workdir: Workdir = Path(),
+    ray: Ray = None,
+) -> None:
+    """Every stage: folds, training, blend, submission and report. A download is first set up as by init."""
+    from outfold.workflows import pipeline, starting
+
+    hints = starting.Hints(metric, budget)
+    references = starting.competitions_in(competitions or [], hints, workdir)
+    pipeline.run(references, pipeline.Options(profile, names(members), download, input, workdir, ray))
 
 
 for _stage, _help in _STAGES.items():

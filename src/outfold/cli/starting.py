@@ -5,7 +5,11 @@ from typing import Annotated
 
 import typer
 
+from outfold.cli.options import Competition, Input, Workdir, names, open_space
+
 commands = typer.Typer()
+Metric = Annotated[str | None, typer.Option(help="The leaderboard's metric, such as auc, rmse or map@3.")]
+Budget = Annotated[str | None, typer.Option(help="The time that the run may take, such as 90s or 2h. Default: 20m.")]
 
 
 @commands.command()
@@ -13,12 +17,36 @@ def init(
     train: Path,
     test: Path,
     sample_submission: Annotated[Path | None, typer.Argument()] = None,
-    output: Annotated[Path | None, typer.Option(help="Default: competition.toml beside the training file.")] = None,
-    metric: Annotated[str | None, typer.Option(help="The leaderboard's metric. Default: a guess.")] = None,
-    encoding: str = "utf-8",
+    dev: Annotated[Path | None, typer.Option(help="A labelled file to hold out.")] = None,
+    metric: Metric = None,
+    target: Annotated[str, typer.Option(help="A,B: the label columns. Default: found from the files.")] = "",
+    budget: Budget = None,
+    output: Annotated[
+        Path | None, typer.Option(help="Default: competition.toml beside the training file or, if read-only, here.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="Of the text files.")] = "utf-8",
+    quotes: Annotated[bool, typer.Option(help="Whether a quote can open a quoted cell.")] = True,
 ) -> None:
-    """Write a competition's TOML file from its tables."""
-    from outfold.init.scaffold import scaffold
+    """Write a competition's TOML file from its tables, and say why each choice was made."""
+    from outfold.workflows import starting
 
-    path = scaffold(train, test, sample_submission, output, metric, encoding)
+    given = {"train": train, "dev": dev, "test": test, "sample_submission": sample_submission}
+    hints = starting.Hints(metric, budget, names(target), encoding, quotes)
+    path = starting.init({key: file for key, file in given.items() if file}, output, hints)
     print(f"{path.read_text(encoding='utf-8')}\nWrote {path}. Check the metric, then: outfold run {path}")
+
+
+@commands.command()
+def plan(
+    competition: Competition,
+    budget: Annotated[str, typer.Option(help="The time that the run may take, such as 45m or 2h.")],
+    profile: Annotated[str, typer.Option(help="The name of the new profile.")] = "planned",
+    input: Input = None,
+    workdir: Workdir = Path(),
+) -> None:
+    """Add the members that fit a time budget on this machine, and a profile of them."""
+    from outfold.workflows import starting
+
+    space = open_space(competition, workdir, input)
+    starting.plan(space, budget, profile)
+    print(f"Added them to {space.toml}. Next: outfold run {competition} --profile {profile}")

@@ -14,7 +14,7 @@ from outfold.config import Competition
 from outfold.data.text import Text
 from outfold.errors import InputError
 from outfold.tables.checks import require, unique_ids
-from outfold.tables.reading import read_table
+from outfold.tables.reading import read_table, table_from_frame
 from outfold.tasks import Task, Values
 from outfold.tasks.ragged import flat, has_label
 
@@ -71,9 +71,29 @@ def read_file(competition: Competition, path: Path) -> pd.DataFrame:
     for reader in (reader for task in tasks for reader in _OWN_FORMATS.get(task.unit, ())):
         if (table := resolve_name(reader)(path)) is not None:
             return table
-    columns = [competition.id, *competition.input_columns, *competition.label_columns, *competition.folds.columns]
-    verbatim = [column for task in tasks for column in task.verbatim_columns]
-    return read_table(path, columns, files.encoding, files.quotes, verbatim)
+    columns, verbatim = _expected_columns(competition)
+    return read_table(path, columns, files.encoding, files.quotes, verbatim, files.headers.get(path.name, ()))
+
+
+def read_frame(competition: Competition, frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The table that `read_file` would give for this DataFrame's file. `name` stands for it in messages."""
+    return table_from_frame(frame, name, *_expected_columns(competition))
+
+
+def _expected_columns(competition: Competition) -> tuple[list[str], list[str]]:
+    """All the columns that the competition names, and those of them whose cells must stay exactly as written."""
+    ids = [competition.id, *filter(None, competition.files.ids.values())]
+    columns = [*ids, *competition.input_columns, *competition.label_columns, *competition.folds.columns]
+    return columns, [column for task in competition.targets.values() for column in task.verbatim_columns]
+
+
+def read_ids(competition: Competition, table: pd.DataFrame, split: str) -> tuple[pd.Index, bool]:
+    """The rows' ids, and whether the file gives them. If it does not, they are the rows' numbers, from 0."""
+    is_optional = "id" not in competition.model_fields_set
+    usual = "" if is_optional and competition.id not in table else competition.id
+    if column := {**competition.files.ids}.get(split, usual):  # type: ignore[call-overload]
+        return unique_ids(table, column), True
+    return pd.Index(list(map(str, range(len(table)))), dtype=object), False
 
 
 def parse_labels(table: pd.DataFrame, targets: Mapping[str, Task]) -> Values:
@@ -88,8 +108,12 @@ def parse_labels(table: pd.DataFrame, targets: Mapping[str, Task]) -> Values:
     return labels
 
 
-def make_rows(competition: Competition, table: pd.DataFrame, targets: Mapping[str, Task], labelled: bool) -> Rows:
-    ids = unique_ids(table, competition.id)
+def make_rows(
+    competition: Competition, table: pd.DataFrame, targets: Mapping[str, Task], labelled: bool, split: str = ""
+) -> Rows:
+    """`split` says whose id column the table has. By default that is train's if it is labelled, and else test's."""
+    ids, has_ids = read_ids(competition, table, split or ("train" if labelled else "test"))
+    table = table.assign(**{competition.id: pd.Series(ids, table.index, dtype=str)})
     require(table, competition.input_columns)
     if labelled and (table[competition.text] == "").all(axis=None):
         raise InputError(f"{table.attrs['path']}: {competition.text[0]} is empty on every row. Check the column.")
@@ -97,7 +121,7 @@ def make_rows(competition: Competition, table: pd.DataFrame, targets: Mapping[st
     parts = zip(task.first_texts(table), *(table[column].tolist() for column in competition.text[1:]), strict=True)
     texts = [Text(*pair) for pair in zip(parts, task.options_of(table), strict=True)]
     inputs = table.drop(columns=competition.label_columns, errors="ignore")
-    return Rows(table, ids, texts, parse_labels(table, targets) if labelled else {}, inputs)
+    return Rows(table, ids, texts, parse_labels(table, targets) if labelled else {}, inputs, has_ids)
 
 
 def load_dataset(competition: Competition, folder: Path) -> Dataset:
@@ -110,12 +134,12 @@ def load_dataset(competition: Competition, folder: Path) -> Dataset:
 def make_dataset(competition: Competition, tables: Mapping[str, pd.DataFrame]) -> Dataset:
     """From the tables of train, test and, where there is one, dev."""
     for split, table in tables.items():
-        require(table, [competition.id, *competition.input_columns])
+        require(table, competition.input_columns)
         require(table, competition.label_columns if split != "test" else ())
     # Labels in the test file are for scoring the written submission, and for nothing else.
     tables = {**tables, "test": tables["test"].drop(columns=competition.label_columns, errors="ignore")}
     targets = {name: task.settled(list(tables.values())) for name, task in competition.targets.items()}
-    splits = {split: make_rows(competition, table, targets, split != "test") for split, table in tables.items()}
+    splits = {split: make_rows(competition, table, targets, split != "test", split) for split, table in tables.items()}
     train = splits["train"]
     for name, truth in train.labels.items():
         known = truth[has_label(truth)]

@@ -1,135 +1,112 @@
-"""Guessing a competition's id, texts, targets and group from its tables."""
+"""From a competition's tables to the tables of its TOML file."""
 
-import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from outfold.errors import InputError
-from outfold.tables.cells import NO_NUMBER
-from outfold.tables.cells import numbers as read_numbers
-from outfold.tables.checks import unique_ids
-from outfold.tables.reading import fold_name
+from outfold.init.case import Case
+from outfold.init.columns import is_named_like_folds
+from outfold.init.inputs import by_length, choose_group, choose_texts
+from outfold.init.kinds import Target, check_metric, find_targets, suits
+from outfold.init.roles import find_ids, find_label_columns, find_options, is_withheld
 from outfold.tasks import KINDS
-from outfold.tasks.classes import BITS
 
-_ID = re.compile(r"(^|_)(id|uid|key|index|idx)$|^q?id")
-_OPTION = re.compile(r"((option|choice|answer|ending)_?)?[a-h]|(option|choice|answer|ending)_?\d|options|choices")
-_WORDY = re.compile(r"[^\W\d]\S{0,3}\s+\S{0,3}[^\W\d]|[\u0e00-\uffff]{4}")  # Two words, or a script without spaces.
-_MOST_LEVELS = 12
+_FOLDS = 5
 
 
-@dataclass(frozen=True)
-class Guess:
-    id: str
-    texts: list[str]
-    group: str | None
-    targets: dict[str, dict[str, Any]]
+def infer(case: Case) -> dict[str, Any]:
+    """The keys `id`, `text`, `files.ids`, `folds` and `targets`. The reasons are added to `case`."""
+    check_metric(case.metric)
+    ids = find_ids(case)
+    labels, reason = find_label_columns(case, ids)
+    case.decide("labels", _listed(labels), reason)
+    others = [column for column in case.train if column not in (*ids.values(), *labels)]
+    inputs = [column for column in others if not is_withheld(case, column)]
+    inputs = [column for column in inputs if case.dev is None or column in case.dev]
+    case.left_out |= {column: _why_unusable(case, column) for column in others if column not in inputs}
+    options = find_options(case, inputs)
+    if not (longest := by_length(case, [column for column in inputs if column not in options])):
+        raise InputError(f"{case.both} share no column of text. Check that they belong together.")
+
+    targets = find_targets(case, labels, options, longest)
+    tables = {target.name: _target_table(case, target, targets) for target in targets}
+    first, signal = targets[0], np.hstack([_standard(target.signal) for target in targets])
+    inputs = [column for column in inputs if column not in first.keys.get("options", ())]
+    main = first.text or longest[0]
+    if first.kind == "tags":
+        case.left_out |= {column: "tags are read from the words alone" for column in inputs if column != main}
+        inputs = [main]
+    texts = choose_texts(case, main, inputs, signal)
+    if first.text:
+        texts.sort(key=lambda column: column != main)
+    elif first.kind == "choice":  # Its question comes last, after any context.
+        texts.sort(key=lambda column: column.lower() in ("question", "prompt", "query"))
+
+    folds: dict[str, Any] = {"count": _FOLDS}
+    if group := choose_group(case, main, texts, [column for column in others if column not in options], signal):
+        folds = {"count": min(_FOLDS, case.train[group].nunique()), "group": group}
+        case.left_out.pop(group, None)
+    named = {"id": ids["test"]} if ids["test"] else {}
+    # With no `id` key, a column called id would be used wherever there is one.
+    differing = {
+        split: column
+        for split, column in ids.items()
+        if column != ids["test"] or (not column and "id" in getattr(case, split))
+    }
+    files = {"ids": differing} if differing else {}
+    return named | {"text": texts if texts[1:] else texts[0], "files": files, "folds": folds, "targets": tables}
 
 
-def guess(train: pd.DataFrame, test: pd.DataFrame, sample: pd.DataFrame | None, metric: str | None) -> Guess:
-    id, both = _id(train, test, sample), f"{train.attrs['path']} and {test.attrs['path']}"
-    # A test column with one value throughout is a placeholder for the labels, or says nothing.
-    shared = [
-        column for column in train if column in test and column != id and (test[column].nunique() > 1 or len(test) == 1)
-    ]
-    options = [column for column in shared if _OPTION.fullmatch(fold_name(column))]
-    options = options if len(options) > 1 or fold_name("".join(options)) in ("options", "choices") else []
-    texts = [column for column in shared if column not in options and _is_text(train[column])]
-    if not texts:
-        texts, options = options, []  # Two columns called a and b are a pair of texts.
-    if not texts:
-        raise InputError(f"{both} share no column of text. Check that they belong together.")
-    unseen = [column for column in train if column not in (id, *shared) and not _is_text(train[column], 200)]
-    names = _target_names(train, unseen, sample, id)
-    if not names:
-        raise InputError(f"{both} have the same columns, so the labels cannot be told. Remove them from the test file.")
-    group = _group(train, test, [column for column in train if column not in (id, *names, *options)], texts)
-    return Guess(id, texts, group, {name: _target(train, name, sample, id, options, metric) for name in names})
+def _why_unusable(case: Case, column: str) -> str:
+    if is_named_like_folds(column):
+        return f'it looks like folds; to use them, set column = "{column}" under [folds]'
+    if not is_withheld(case, column):
+        return "the dev file lacks it"
+    return "the test file has nothing in it" if column in case.test else "the test file lacks it"
 
 
-def _is_text(cells: pd.Series, least_distinct: int = 3) -> bool:
-    """Words in most rows, and not just a few categories."""
-    some = cells[cells != ""].head(5000)
-    wordy = some.map(_WORDY.search).astype(bool)
-    return (
-        len(some) > 0
-        and wordy.mean() > 0.3
-        and some.nunique() >= max(min(least_distinct, len(some) // 2), len(some) // 100)
-    )
-
-
-def _id(train: pd.DataFrame, test: pd.DataFrame, sample: pd.DataFrame | None) -> str:
-    shared = [column for column in train if column in test]
-    named = [column for column in shared if _ID.search(fold_name(column))]
-    preferred = [sample.columns[0]] if sample is not None and sample.columns[0] in shared else []
-    unique = [column for column in (*named, *shared) if train[column].is_unique and not _is_text(train[column])]
-    for column in (*preferred, *unique, *named):
-        for table in (train, test):
-            unique_ids(table, column)
-        return column
-    raise InputError(f"{train.attrs['path']} and {test.attrs['path']} share no column of unique ids. Add one to both.")
-
-
-def _target_names(train: pd.DataFrame, unseen: list[str], sample: pd.DataFrame | None, id: str) -> list[str]:
-    labelled = [column for column in unseen if train[column][train[column] != ""].nunique() > 1]
-    if sample is None:
-        return [column for column in labelled if not _ID.search(fold_name(column)) and fold_name(column) != "fold"]
-    if named := [column for column in sample if column in labelled]:
-        return named
-    # The sample has a column for each class, or calls its one column something else.
-    header = [fold_name(column) for column in sample if column != id]
-    for column in labelled:
-        classes = set(train[column]) - {""}
-        if len(classes) == len(header) and all(
-            any(its.endswith(fold_name(label)) for its in header) for label in classes
-        ):
-            return [column]
-    return _target_names(train, unseen, None, id)[-1:]
-
-
-def _group(train: pd.DataFrame, test: pd.DataFrame, columns: list[str], texts: list[str]) -> str | None:
-    """A column whose values repeat in train but are new in test: the leaderboard holds out whole groups."""
-    for column in sorted(columns, key=lambda column: column in texts):
-        cells = train[column][train[column] != ""]
-        if 10 <= cells.nunique() <= 0.8 * len(cells) and (column not in texts or texts[1:]):
-            is_name = bool(_ID.search(fold_name(column))) or "group" in fold_name(column)
-            if (
-                (column in test and test[column].isin(set(cells)).mean() < 0.1)
-                or (is_name and column not in test)
-                or "group" in fold_name(column)
-            ):
-                return column
-    return None
-
-
-def _target(
-    train: pd.DataFrame, name: str, sample: pd.DataFrame | None, id: str, options: list[str], metric: str | None
-) -> dict[str, Any]:
-    seen = sorted(label for label in set(train[name]) if label.lower() not in NO_NUMBER)
-    values = pd.to_numeric(pd.Series(seen).str.replace(",", "."), errors="coerce")
-    numeric, whole = values.notna().all(), bool((values % 1 == 0).all())
-    spread = sample is not None and name not in sample and len(sample.columns) > 2
-    cells = sample[name if name in sample else sample.columns[-1]] if sample is not None else pd.Series(["0"])
-    fractions = cells.str.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?").any()
-    extra: dict[str, Any] = {}
-    if options:
-        kind, usual, extra = "choice", "log_loss" if spread else "accuracy", {"options": options}
-        if numeric and values.min() == 1 and values.max() == len(options) > 1:
-            extra["classes"] = list(range(1, len(options) + 1))
-    elif set(values) <= {0, 1} or all(label.lower() in BITS for label in seen):
-        kind, usual = "binary", "auc" if fractions else "f1"
-    elif len(set(values) if numeric else seen) == 2 and not (numeric and metric in KINDS["regression"].metrics):
-        kind, usual, extra = "binary", "auc" if fractions else "accuracy", {"classes": [seen[0], seen[-1]]}
-    elif not numeric or spread or (whole and metric in KINDS["multiclass"].metrics):
-        kind, usual = "multiclass", "log_loss" if spread else "accuracy"
+def _target_table(case: Case, target: Target, targets: list[Target]) -> dict[str, Any]:
+    metric = "mean_auc" if (case.metric, target.kind) == ("auc", "multilabel") else case.metric
+    choices = ", ".join(KINDS[target.kind].metrics)
+    if metric and (":" in metric or suits(target.kind, metric)):
+        reason = "you named it"
+    elif metric and not any(suits(other.kind, metric) for other in targets):
+        raise InputError(
+            f"--metric {metric} cannot score {_listed(target.columns)} in {case.train.attrs['path']}, a {target.kind} "
+            f"target ({target.reason}). Choose from: {choices}; or name other labels with --target."
+        )
     else:
-        numbers = read_numbers(train, name)
-        ordinal = whole and values.nunique() <= _MOST_LEVELS and not fractions
-        kind, usual = "regression", "qwk" if ordinal else "rmse"
-        extra = {"range": [int(np.floor(np.nanmin(numbers))), int(np.ceil(np.nanmax(numbers)))]}
-    if kind == "binary" and spread:
-        kind, usual, extra = "multiclass", "log_loss", {}
-    return {"kind": kind, "metric": metric if metric in KINDS[kind].metrics else usual, **extra}
+        unused = f"{metric} does not suit this target" if metric else "the files do not name it"
+        metric, reason = target.usual_metric, f"ASSUMED, as {unused}. --metric takes {choices}"
+    # Many like targets get one line.
+    if target is next(other for other in targets if (other.kind, other.keys.get("missing")) == _rule(target)):
+        names = _listed([other.name for other in targets if (other.kind, other.keys.get("missing")) == _rule(target)])
+        case.decide("kind", f"{names}: {target.kind}", target.reason)
+        case.decide("metric", metric, reason)
+        case.decide("no label", *_missing_rule(target))
+    return {"kind": target.kind, "metric": metric, **target.keys}
+
+
+def _rule(target: Target) -> tuple[str, Any]:
+    return target.kind, target.keys.get("missing")
+
+
+def _missing_rule(target: Target) -> tuple[str, str]:
+    effect = "such rows are neither learned nor scored; the target's `missing` sets the list"
+    if "missing" in target.keys:
+        return f"empty, {', '.join(target.keys['missing'])}", f"it fills the test file's labels; {effect}"
+    if target.kind == "multilabel" and "columns" not in target.keys:
+        return "NA, NaN, null", f"an empty cell is a row with none of the labels; {effect}"
+    if target.kind in ("span", "tags"):
+        return "empty", effect
+    return "empty, NA, N/A, NaN, null", effect
+
+
+def _standard(signal: np.ndarray) -> np.ndarray:
+    """So that each target counts the same, whatever its scale."""
+    return signal / (np.nanstd(signal) or 1)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"

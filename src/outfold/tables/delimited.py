@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -30,11 +30,15 @@ class _Header(NamedTuple):
     delimiter: str
 
 
-def read_delimited(source: Source, wanted: Collection[str], quotes: bool, verbatim: Collection[str]) -> pd.DataFrame:
-    """The rows under the header, indexed by line. `wanted` and `verbatim` hold plain names."""
-    csv.field_size_limit(MAX_TEXT_CHARACTERS)
+def read_delimited(
+    source: Source, wanted: Collection[str], quotes: bool, verbatim: Collection[str], header: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The rows under the header, indexed by line. `wanted` and `verbatim` hold plain names.
+
+    `header` names the columns of a file that starts with its first row.
+    """
     best = _find_header(source, wanted, quotes)
-    delimiter, header_line = best.delimiter, -best.earliness
+    delimiter, header_line = best.delimiter, 0 if header else -best.earliness
     records, error = _parse(source, delimiter, quotes)
     if delimiter == "\t" and quotes and b'"' in source.content:
         # Many tab-separated files never quote a cell. If every line is a whole row by itself, then a quote
@@ -45,7 +49,7 @@ def read_delimited(source: Source, wanted: Collection[str], quotes: bool, verbat
             records, error, quotes = unquoted, None, False
     if error:
         raise error
-    table = _under_header(source, records, header_line, delimiter)
+    table = _under_header(source, {0: list(header)} | records, header_line, delimiter)
     # In a file written "id, text, label", the space after a comma belongs to no text.
     exact: Records = {}
     if any(fold_name(name) in verbatim for name in table.columns):
@@ -63,6 +67,12 @@ def read_delimited(source: Source, wanted: Collection[str], quotes: bool, verbat
     return table
 
 
+def header_cells(source: Source, quotes: bool) -> list[str]:
+    """The row that would be taken for the header."""
+    best = _find_header(source, (), quotes)
+    return _parse(source, best.delimiter, quotes, most=HEADER_WITHIN)[0][-best.earliness]
+
+
 def unify_line_ends(cells: pd.Series) -> pd.Series:
     return cells.str.replace("\r\n", "\n").str.replace("\r", "\n")
 
@@ -75,6 +85,7 @@ def _parse(
     source: Source, delimiter: str, quotes: bool, skip_spaces: bool = True, most: int | None = None
 ) -> tuple[Records, InputError | None]:
     """The rows up to the first fault, and that fault. With `most`, only so many rows that are not blank."""
+    csv.field_size_limit(MAX_TEXT_CHARACTERS)
     reader = csv.reader(
         source.lines(newline=""),
         delimiter=delimiter,
@@ -139,8 +150,9 @@ def _under_header(source: Source, records: Records, header_line: int, delimiter:
             if not _is_filled(cells) and not (width == 1 and cells == [""]):  # There, "" is an empty text.
                 continue
             if len(cells) < width or _is_filled(cells[width:]):
+                named = f"the header on line {header_line}" if header_line else "its entry in files.headers"
                 raise InputError(
-                    f"{source.path}, line {line}: {len(cells)} cells, but the header on line {header_line} has "
+                    f"{source.path}, line {line}: {len(cells)} cells, but {named} has "
                     f"{width}. Complete or remove the row, and put quotes around cells that hold {delimiter!r} or "
                     "a line break."
                 )

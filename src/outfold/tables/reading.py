@@ -5,22 +5,24 @@ among its columns, and the `delimiter` or, for a CoNLL file, the `conll` separat
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
 from outfold.errors import InputError
 from outfold.tables import conll, records
-from outfold.tables.delimited import read_delimited
+from outfold.tables.delimited import header_cells, read_delimited
 from outfold.tables.limits import MAX_TEXT_CHARACTERS, too_long
 from outfold.tables.names import fold_name
-from outfold.tables.source import open_source
+from outfold.tables.source import Source, open_source
 
 _PARQUET = (".parquet", ".pq")
 _JSON = (".jsonl", ".ndjson", ".json")
 _SPREADSHEET = (".xlsx", ".xlsm")
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *_PARQUET, *_JSON, *_SPREADSHEET, *conll.SUFFIXES)
+_DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+SUFFIXES = (*_DELIMITED, *_PARQUET, *_JSON, *_SPREADSHEET, *conll.SUFFIXES)
 
 
 def read_table(
@@ -29,6 +31,7 @@ def read_table(
     encoding: str = "utf-8",
     quotes: bool = True,
     verbatim: Collection[str] = (),
+    header: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Read a CSV, TSV, JSON, Parquet, Excel or CoNLL file, which may be compressed.
 
@@ -40,11 +43,11 @@ def read_table(
         quotes: Whether a quote at the start of a cell opens a quoted cell.
         verbatim: Columns whose cells stay exactly as written. All other cells lose the spaces around them, and
             their line breaks in a delimited file become "\\n".
+        header: The names of the columns, for a delimited file that has no header row.
     """
     columns = [*columns, *verbatim]
     wanted, exact = set(map(fold_name, columns)), set(map(fold_name, verbatim))
-    source = open_source(path, encoding)
-    try:
+    with _decoding(path, encoding) as source:
         if source.suffix in _PARQUET:
             table = records.read_parquet(source, exact)
         elif source.suffix in _SPREADSHEET:
@@ -53,16 +56,30 @@ def read_table(
             table = records.read_json(source, exact)
         elif source.suffix in (".xls", ".ods", ".7z", ".rar", ".tar", ".tgz", ".zip"):
             raise InputError(f"{path}: outfold cannot read a table from {source.suffix}. Unpack it, or save it as CSV.")
-        elif conll.is_conll(source, wanted):
+        elif not header and conll.is_conll(source, wanted):
             table = conll.read_conll(source)
         else:
-            table = read_delimited(source, wanted, quotes, exact)
+            table = read_delimited(source, wanted, quotes, exact, header)
+    return _finish(table, str(path), columns)
+
+
+def first_row(path: Path, encoding: str = "utf-8", quotes: bool = True) -> list[str]:
+    """The cells that `read_table` would take for a delimited file's header. Any other file gives none."""
+    with _decoding(path, encoding) as source:
+        is_delimited = source.suffix in _DELIMITED and not conll.is_conll(source, ())
+        return header_cells(source, quotes) if is_delimited else []
+
+
+@contextmanager
+def _decoding(path: Path, encoding: str) -> Iterator[Source]:
+    source = open_source(path, encoding)
+    try:
+        yield source
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{path} is not {source.encoding} text ({error}). Save it in UTF-8, or name its encoding: "
             'encoding = "cp1252" (or whichever it is) under [files], or --encoding cp1252 for init.'
         ) from None
-    return _finish(table, str(path), columns)
 
 
 def table_from_frame(

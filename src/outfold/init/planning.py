@@ -1,0 +1,162 @@
+"""Choosing the members that fit a time budget on this data and machine."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from outfold.config import MODELS, Competition, Member, settings_class
+from outfold.config.models import FOR_UNIT
+from outfold.data.dataset import Dataset
+from outfold.data.text import words
+from outfold.errors import InputError
+from outfold.init import recipes
+from outfold.runs import cost
+from outfold.training.machine import Machine
+
+Members = dict[str, dict[str, Any]]  # As the TOML file has them.
+_PLANNED_SHARE = 0.9  # Of the budget. The rest is for reading, blending and the error of the estimate.
+_MOST_CPU_MEMORY = 10e9  # Bytes. Python and the tables come on top.
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
+_ENGLISH = re.compile(r"the|and|of|to|is|you|that|it|for|with|was|this|are|have|not|be|my|what|at|i")
+
+
+def parse_budget(budget: str) -> float:
+    """The seconds in a time such as 90s, 20m, 2h or 1h30m."""
+    part = r"(\d+(?:\.\d+)?)\s*(min|[smh])\s*"
+    seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(part, budget.lower()))
+    if not re.fullmatch(f"({part})+", budget.lower()) or not seconds:
+        raise InputError(f"The budget '{budget}' is not a time. Write it like 90s, 20m or 2h.")
+    return seconds
+
+
+@dataclass(frozen=True)
+class Planner:
+    work: cost.Workload
+    machine: Machine
+    seconds: float
+    disk: float
+    family: str  # A key of `recipes.BACKBONES`.
+    members: Members = field(default_factory=lambda: {"tfidf": {"model": "linear"}})
+
+    def costs(self) -> dict[str, cost.Cost]:
+        settings = {name: self.settings(keys) for name, keys in self.members.items()}
+        return cost.estimate(settings, self.work, self.machine)
+
+    def fits(self) -> bool:
+        needed = cost.total(self.costs().values())
+        memory = self.machine.memory if self.machine.is_gpu else min(self.machine.memory, _MOST_CPU_MEMORY)
+        return needed.seconds <= _PLANNED_SHARE * self.seconds and needed.disk <= self.disk and needed.memory <= memory
+
+    def filled(self) -> "Planner":
+        """With the strongest backbone whose first step fits, then every further step that does, then more seeds."""
+        cpu_steps = recipes.CPU_STEPS[self.work.unit]
+        lengths = [length for length in recipes.MAX_LENGTHS if length >= np.quantile(self.work.lengths, 0.98)]
+        longest = lengths[0] if lengths else recipes.MAX_LENGTHS[-1]
+        # Cutting long texts to a half costs less than a much smaller backbone does.
+        shorter = [length for length in recipes.MAX_LENGTHS[::-1] if max(128, longest // 2) <= length < longest]
+        attempts = [
+            (steps, backbone, length)
+            for steps in ([recipes.GPU_STEPS, cpu_steps] if self.machine.is_gpu else [cpu_steps])
+            for backbone in self._backbones(self.family)
+            for length in (longest, *shorter)
+        ]
+        for steps, backbone, length in attempts:
+            if plan := self._with(steps[0], [backbone], length):
+                break
+        else:
+            return self
+        for step in steps[1:]:
+            second = self._backbones(recipes.SECOND_OPINION.get(self.family, ""))[:2]
+            plan = plan._with(step, second if step.second else [backbone], length) or plan
+        if self.machine.is_gpu and "decoder" in MODELS and self.work.unit in settings_class("decoder").units:
+            plan = plan._with(recipes.DECODER_STEP, recipes.DECODERS, length) or plan
+        return plan._with_more_seeds()
+
+    def _backbones(self, family: str) -> list[str]:
+        larger = recipes.GPU_BACKBONES.get(family, []) if self.machine.is_gpu else []
+        return [*larger, *recipes.BACKBONES.get(family, [])]
+
+    def _with(self, step: recipes.Step, backbones: list[str], max_length: int) -> "Planner | None":
+        for backbone in backbones:
+            for variant in step.variants:
+                name, keys = self._member(step, backbone, variant, max_length)
+                plan = self._adding(name, keys)
+                if name not in self.members and plan.fits():
+                    return plan
+        return None
+
+    def _member(
+        self, step: recipes.Step, backbone: str, variant: Mapping[str, Any], max_length: int
+    ) -> tuple[str, dict[str, Any]]:
+        depth, settings = cost.shape_of(backbone).layers, dict(variant)
+        name, first = _short_name(backbone), round(step.start * depth)
+        keys: dict[str, Any] = {"model": step.model, "backbone": backbone, "max_length": max_length}
+        if step.model == "frozen":
+            name, keys["layer"] = f"{name}-svr{first}", first
+        elif count := settings.pop("count", None):
+            first = max(0, min(first, depth - count))
+            keys["layers"] = [first, min(first + count, depth)]
+            name = f"{name}-{first}" + (f"to{keys['layers'][1]}" if count > 1 else "")
+        if "keep" in type(self.settings(keys)).model_fields and self.work.unit == "row":
+            keys["keep"] = "both"
+        return name, keys | settings
+
+    def _adding(self, name: str, keys: dict[str, Any]) -> "Planner":
+        """Members on one backbone run from low layers to high, so that each cache goes on from the last."""
+        members = self.members | {name: keys}
+        backbones = [own.get("backbone") for own in members.values()]
+
+        def place(name: str) -> tuple[int, int]:
+            own = members[name]
+            return backbones.index(own.get("backbone")), own.get("layer") or own.get("layers", [0])[0]
+
+        return replace(self, members={name: members[name] for name in sorted(members, key=place)})
+
+    def _with_more_seeds(self) -> "Planner":
+        plan = self
+        for count in range(2, recipes.MOST_SEEDS + 1):
+            for name, keys in self.members.items():
+                if "epochs" in keys and (more := plan._adding(name, keys | {"seeds": list(range(count))})).fits():
+                    plan = more
+        return plan
+
+    def settings(self, keys: Mapping[str, Any]) -> Member:
+        values = {**keys, **FOR_UNIT.get((keys["model"], self.work.unit), {})}
+        return settings_class(values["model"])(**values)
+
+
+def plan_members(competition: Competition, data: Dataset, seconds: float, machine: Machine, workdir: Path) -> Planner:
+    existing = next(folder for folder in (workdir.absolute(), *workdir.absolute().parents) if folder.exists())
+    disk = 0.8 * shutil.disk_usage(existing).free
+    return Planner(cost.workload_of(competition, data), machine, seconds, disk, family_of(data)).filled()
+
+
+def family_of(data: Dataset) -> str:
+    """The sort of backbone that the texts call for."""
+    texts = [text for rows in data.splits.values() for text in rows.texts[:: 1 + len(rows) // 500]]
+    if not _is_english([str(text)[:1000] for text in texts]):
+        return "multilingual"
+    unit = next(iter(data.targets.values())).unit
+    # A second column of a few categories does not make a pair.
+    is_pair = np.mean([sum(len(part.split()) for part in text.parts[1:]) for text in texts]) >= 1.5
+    return "pairs" if unit == "option" or (unit == "row" and is_pair) else "english"
+
+
+def _is_english(texts: list[str]) -> bool:
+    """Sentences tell by their commonest words. Phrases have few of those, and tell by their letters."""
+    split = [words(text) for text in texts]
+    sentences = [own for own in split if len(own) >= 12]
+    foreign_letters = np.mean([sum(not word.isascii() for word in own) > 0.2 * len(own) for own in split])
+    if len(sentences) < 0.1 * len(texts):
+        return bool(foreign_letters < 0.1)
+    plain = np.mean([len(set(filter(_ENGLISH.fullmatch, own))) >= 1 + len(own) // 30 for own in sentences])
+    return bool(foreign_letters < 0.1 and plain > 0.75)
+
+
+def _short_name(backbone: str) -> str:
+    return re.sub(r"^(nli|all|paraphrase)-|-(v\d|l\d+|instruct)", "", backbone.rpartition("/")[2].lower())

@@ -1,0 +1,69 @@
+"""What is worth training, as tables. The planner takes from them whatever fits the time."""
+
+from typing import Any, NamedTuple
+
+# For each sort of input, the backbones from the strongest to the cheapest.
+BACKBONES = {
+    "english": ["FacebookAI/roberta-large", "FacebookAI/roberta-base", "sentence-transformers/all-MiniLM-L6-v2"],
+    "pairs": [
+        "cross-encoder/nli-deberta-v3-large",
+        "cross-encoder/nli-deberta-v3-base",
+        "cross-encoder/nli-deberta-v3-xsmall",
+    ],
+    "multilingual": ["FacebookAI/xlm-roberta-base", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"],
+}
+# Tried first on a GPU.
+GPU_BACKBONES = {"multilingual": ["FacebookAI/xlm-roberta-large"]}
+# A second family, whose errors differ from the first's.
+SECOND_OPINION = {"english": "pairs", "pairs": "english"}
+DECODERS = ["Qwen/Qwen2.5-1.5B-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
+
+
+class Step(NamedTuple):
+    """One member to add. The first of its variants that fits is taken."""
+
+    model: str
+    start: float  # The first trained layer, as a share of the backbone's depth.
+    variants: list[dict[str, Any]]  # Settings. `count` is the number of trained layers.
+    second: bool = False  # Whether it is on the second family of backbones.
+
+
+_STRONG = {"count": 1, "lr": 4e-4, "epochs": 3, "adversarial": 0.004}
+_ONE_LAYER = [_STRONG, {"count": 1, "lr": 4e-4, "epochs": 2}, {"count": 1, "lr": 4e-4, "epochs": 1}]
+
+
+def _several(*sizes: tuple[int, float]) -> list[dict[str, Any]]:
+    """Variants from (layers, epochs). Deeper stacks need a lower learning rate."""
+    rates = {1: 3e-4, 2: 2e-4, 3: 2e-4, 4: 1.5e-4}
+    return [{"count": count, "epochs": epochs, "lr": rates.get(count, 1e-4)} for count, epochs in sizes]
+
+
+_WHOLE = [{"epochs": 3, "lr": 2e-5, "layer_decay": 0.95}, {"epochs": 2, "lr": 2e-5, "layer_decay": 0.95}]
+
+# By what a model scores, in the order of gain for each second. A backbone is used only if its first step fits.
+CPU_STEPS = {
+    "row": [
+        Step("encoder", 16 / 24, _ONE_LAYER),
+        Step("frozen", 16 / 24, [{"head": "svr"}]),
+        Step("encoder", 16 / 24, _several((6, 3), (4, 3), (4, 2), (3, 2), (2, 2))),
+        Step("encoder", 14 / 24, [_STRONG]),
+        Step("encoder", 18 / 24, [_STRONG]),
+        Step("encoder", 16 / 24, [_STRONG], second=True),
+        Step("encoder", 12 / 24, [_STRONG]),
+        Step("encoder", 16 / 24, _several((6, 3), (4, 2)), second=True),
+    ],
+    "option": [
+        Step("encoder", 16 / 24, _several((8, 2), (6, 2), (4, 2), (4, 1), (3, 1), (2, 1))),
+        Step("encoder", 16 / 24, _several((4, 2), (2, 1), (1, 2))),
+    ],
+    "token": [
+        Step("encoder", 14 / 24, _several((6, 4), (4, 4), (4, 3), (3, 3), (2, 3), (2, 2), (1, 2))),
+        Step("encoder", 16 / 24, _several((4, 3), (2, 3), (1, 3), (1, 2))),
+        Step("encoder", 14 / 24, _several((4, 3), (2, 3)), second=True),
+    ],
+}
+GPU_STEPS = [Step("encoder", 0, _WHOLE), Step("encoder", 0, _WHOLE, second=True)]
+DECODER_STEP = Step("decoder", 0, [{"lora": 16, "epochs": 2, "lr": 2e-4}, {"lora": 16, "epochs": 1, "lr": 2e-4}])
+
+MAX_LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512)
+MOST_SEEDS = 3

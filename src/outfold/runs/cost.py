@@ -1,0 +1,196 @@
+"""The seconds, disk and memory that members are expected to need. It counts arithmetic, and opens no weights."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from outfold.config import Competition, Member
+from outfold.data.dataset import Dataset
+from outfold.training.machine import Machine
+
+
+class Shape(NamedTuple):
+    layers: int
+    width: int
+    vocabulary: int = 50_000
+    slowness: float = 1.0  # Against a plain BERT layer of that width.
+
+
+SHAPES = {
+    "FacebookAI/roberta-large": Shape(24, 1024),
+    "FacebookAI/roberta-base": Shape(12, 768),
+    "FacebookAI/xlm-roberta-large": Shape(24, 1024, 250_000),
+    "FacebookAI/xlm-roberta-base": Shape(12, 768, 250_000),
+    "cross-encoder/nli-deberta-v3-large": Shape(24, 1024, 128_000, 1.2),
+    "cross-encoder/nli-deberta-v3-base": Shape(12, 768, 128_000, 1.25),
+    "cross-encoder/nli-deberta-v3-xsmall": Shape(12, 384, 128_000, 1.5),
+    "sentence-transformers/all-MiniLM-L6-v2": Shape(6, 384, 30_000),
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": Shape(12, 384, 250_000),
+    "HuggingFaceTB/SmolLM2-360M-Instruct": Shape(32, 960),
+    "Qwen/Qwen2.5-1.5B-Instruct": Shape(28, 1536, 152_000, 1.7),
+}
+
+# The share of a plain matrix product's speed that each kind of work reaches, on a CPU and on a GPU.
+_FROZEN_SHARE = {False: 0.55, True: 0.35}
+_TRAINING_SHARE = {False: 0.45, True: 0.25}
+# What is not a matrix product, in seconds on one core.
+_STEP_PER_WEIGHT = 2e-9  # The optimizer's step.
+_POOLING_PER_STATE = 1.4e-8  # One number of one token's state, through a one-token layer and back.
+_LINEAR_PER_TOKEN = 4e-6  # One fit of the linear member.
+_GPU_STEP_PER_LAYER = 2.5e-3  # Launching a layer's kernels, which bounds small batches.
+_START = 3.0  # Opening a backbone and tokenizing.
+_PIECE = re.compile(r"[A-Za-z]{1,8}|[0-9]{1,3}|[\u0080-\u2fff]{1,3}|\S")  # About a token.
+_COUNTED_ROWS = 2000
+
+
+class Cost(NamedTuple):
+    seconds: float = 0.0
+    disk: float = 0.0  # Bytes.
+    memory: float = 0.0  # Bytes at the peak, on the device that trains.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The size of a competition. A sequence is what a backbone reads at once: a row, or one option of a row."""
+
+    lengths: np.ndarray  # Tokens, of some of the sequences.
+    train_rows: int
+    other_rows: int  # Of dev and test.
+    sequences_per_row: float
+    folds: int
+    unit: str
+    outputs: int
+
+    def tokens_per_row(self, max_length: int) -> float:
+        # Windows cover all of a text whose tokens are scored.
+        lengths = self.lengths if self.unit == "token" else self.lengths.clip(max=max_length)
+        return float(lengths.mean()) * self.sequences_per_row
+
+
+def workload_of(competition: Competition, data: Dataset) -> Workload:
+    texts = data.train.texts[:: 1 + len(data.train) // _COUNTED_ROWS]
+    lengths = [
+        shared + len(_PIECE.findall(option))
+        for text in texts
+        for shared in [sum(len(_PIECE.findall(part)) + 2 for part in text.parts)]
+        for option in list(filter(None, text.options)) or [""]
+    ]
+    tasks, other_rows = list(data.targets.values()), sum(map(len, data.splits.values())) - len(data.train)
+    outputs = sum(max(len(task.classes), 1) if task.has_columns else 1 for task in tasks)
+    return Workload(
+        np.array(lengths),
+        len(data.train),
+        other_rows,
+        len(lengths) / len(texts),
+        competition.folds.count,
+        tasks[0].unit,
+        outputs,
+    )
+
+
+def shape_of(backbone: str) -> Shape:
+    """From the table, or from the checkpoint's description if that is on disk. Otherwise a base model is assumed."""
+    if backbone in SHAPES:
+        return SHAPES[backbone]
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        local = Path(backbone, "config.json")
+        path = local if local.exists() else Path(str(try_to_load_from_cache(backbone, local.name)))
+        about = json.loads(path.read_text(encoding="utf-8"))
+        return Shape(about["num_hidden_layers"], about["hidden_size"], about["vocab_size"])
+    except (OSError, ValueError, KeyError):
+        return Shape(12, 768)
+
+
+def estimate(
+    members: Mapping[str, Member], work: Workload, machine: Machine, left: Mapping[str, float] | None = None
+) -> dict[str, Cost]:
+    """Each member's cost when they run in this order. A layer cache is charged to the first member that needs it.
+
+    Args:
+        left: The share of each member's jobs that is still to do; 1 for those not named. A member that has
+            begun has its layer cache already.
+    """
+    cached: dict[tuple[Any, ...], set[int]] = {}
+    costs = {}
+    for name, member in members.items():
+        share = (left or {}).get(name, 1.0)
+        if not hasattr(member, "backbone"):
+            costs[name] = Cost(share * _shallow_seconds(member, work))
+            continue
+        settings = member.model_dump()
+        shape, tokens = shape_of(settings["backbone"]), work.tokens_per_row(settings.get("max_length", 256))
+        if member.model == "frozen":
+            first = settings["layer"] or shape.layers
+            jobs = _frozen_jobs(settings, work, shape)
+        else:
+            first, last = settings.get("layers") or (0, shape.layers)
+            jobs = _trained_jobs(settings, last - first, tokens, work, shape, machine)
+        layers = cached.setdefault(tuple(settings.get(key) for key in ("backbone", "max_length", "keep", "clean")), {0})
+        seconds, disk = share * jobs.seconds, share * jobs.disk
+        if first not in layers and share == 1:
+            all_tokens = tokens * (work.train_rows + work.other_rows)
+            new_layers = first - max(layer for layer in layers if layer < first)
+            seconds += (
+                all_tokens
+                * new_layers
+                * _layer_flops(shape, tokens / work.sequences_per_row)
+                / (machine.flops * _FROZEN_SHARE[machine.is_gpu])
+            )
+            disk += 2 * all_tokens * shape.width
+        layers.add(first)
+        costs[name] = Cost(seconds, disk, jobs.memory)
+    return costs
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    seconds, disk, memory = zip(Cost(), *costs, strict=True)
+    return Cost(sum(seconds), sum(disk), max(memory))
+
+
+def _layer_flops(shape: Shape, length: float) -> float:
+    """One token through one layer: its products with the weights, and its attention to the others."""
+    narrow = max(1.0, (768 / shape.width) ** 0.5)  # Small matrices are further from the peak speed.
+    return (24 * shape.width**2 + 8 * length * shape.width) * shape.slowness * narrow
+
+
+def _shallow_seconds(member: Member, work: Workload) -> float:
+    tokens = work.tokens_per_row(10**6) * work.train_rows
+    fits = work.folds * len(member.seeds) * math.sqrt(work.outputs)
+    return 2 + _LINEAR_PER_TOKEN * tokens * (2 + fits)
+
+
+def _frozen_jobs(settings: dict[str, Any], work: Workload, shape: Shape) -> Cost:
+    rows = min(work.train_rows, 12_000) if settings["head"] == "svr" else shape.width
+    seconds = rows * (work.train_rows + work.other_rows) * (4e-11 * shape.width + 2e-8 * work.outputs)
+    return Cost(_START + work.folds * seconds, work.folds * 4 * rows * shape.width, 24 * rows**2)
+
+
+def _trained_jobs(
+    settings: dict[str, Any], layers: int, tokens: float, work: Workload, shape: Shape, machine: Machine
+) -> Cost:
+    length = tokens / work.sequences_per_row
+    flops, weights = _layer_flops(shape, length), 12 * shape.width**2 * layers
+    # With these poolings the last layer computes one token, and only reads the others.
+    one_token = work.unit == "option" or (work.unit == "row" and settings.get("pooling") in ("query", "cls"))
+    row_flops = flops * (tokens * (layers - 1) + work.sequences_per_row if one_token else tokens * layers)
+    forward = row_flops / (machine.flops * _TRAINING_SHARE[machine.is_gpu])
+    if one_token and not machine.is_gpu:
+        forward += tokens * shape.width * _POOLING_PER_STATE / 3 / machine.cores
+    passes = 2 if settings.get("adversarial") else 1
+    rows = work.train_rows * (work.folds - 1) * settings.get("epochs", 0)  # Over all folds.
+    batch = settings.get("batch_size", 32)
+    step = _GPU_STEP_PER_LAYER * layers * passes if machine.is_gpu else _STEP_PER_WEIGHT * weights / machine.cores
+    predicted = work.train_rows + work.folds * work.other_rows
+    seconds = forward * (3 * passes * rows + predicted) + step * rows / batch + work.folds
+    trained, seeds = weights * (0.02 if settings.get("lora") else 1), len(settings["seeds"])
+    held = 4 * (12 * shape.layers * shape.width + shape.vocabulary) * shape.width
+    activations = 40 * shape.width * layers * min(batch * tokens, 32768 if machine.is_gpu else 2560)
+    return Cost(_START + seeds * seconds, 4 * trained * work.folds * seeds, held + 16 * trained + activations)
