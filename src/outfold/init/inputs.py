@@ -103,6 +103,9 @@ def choose_group(case: Case, main: str, texts: list[str], columns: list[str], si
             fall = _fall(case, _main_first(main, texts), column, signal)
             if fall.share > _TELLING_FALL and fall.sureness > _SURE:
                 found.append((fall.share, column, f"a quick linear model scores {fall} when its groups are split"))
+            elif column in texts and not test_tells:
+                # Models can learn such a text by heart. Where they do not, grouping by it costs nothing.
+                found.append((_TELLING_FALL / count, column, "this text repeats, and the real test may have others"))
             elif is_named_like_an_id(column) or "group" in column.lower():
                 found.append((0, column, "it is named like a group, and repeats"))
     if not found:
