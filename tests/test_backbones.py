@@ -8,6 +8,7 @@ import transformers
 from helpers import reviews
 from safetensors.torch import load_file, save_file
 
+from outfold.backbones import int8
 from outfold.backbones.backbone import Backbone
 from outfold.backbones.cache import attach_states
 from outfold.backbones.packed.bert import BertBlock
@@ -196,3 +197,34 @@ def test_entailment_is_the_checkpoints_own_class_of_that_name(checkpoint, kind):
     inputs = backbone.tokenizer(premise, hypothesis, return_tensors="pt", return_token_type_ids=kind != "nli-roberta")
     expected = backbone.pretrained(**inputs).logits[0, [2, 1]].detach()
     np.testing.assert_allclose(logits[0], expected, atol=1e-4)
+
+
+needs_int8 = pytest.mark.skipif(not int8.is_faster(), reason="int8 runs on x86 CPUs")
+
+
+@needs_int8
+def test_a_few_huge_channels_cost_int8_no_accuracy():
+    torch.manual_seed(0)
+    linear, states = torch.nn.Linear(256, 64).requires_grad_(False), torch.randn(400, 256)
+    states[:, :3] *= 300
+    states[:, 3:40] += 50
+    linear.weight[:, :3] /= 300
+    expected = linear(states[200:])
+    error = int8.Int8Linear(linear, states[:200])(states[200:]) - expected
+    assert error.norm() < 0.03 * (expected - expected.mean(0)).norm()
+
+
+@needs_int8
+@pytest.mark.parametrize("kind", ["roberta", "deberta-v3", "modernbert"])
+def test_int8_states_are_close_have_their_own_cache_and_go_on_from_a_lower_layer(checkpoint, kind, tmp_path):
+    backbone = Backbone(checkpoint(kind), kind)
+
+    def states(folder, layer, in_int8):
+        items = backbone.tokenize(PAIRS, 100)
+        attach_states(items, backbone, layer, tmp_path / folder, in_int8)
+        return torch.cat([item.states for item in items]).float()
+
+    exact, rounded = states("one", 2, False), states("one", 2, True)
+    assert 0 < (rounded - exact).norm() < 0.06 * exact.norm()
+    states("other", 1, True)
+    assert torch.equal(states("other", 2, True), rounded)

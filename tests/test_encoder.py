@@ -20,7 +20,7 @@ from outfold.runs.spec import make_spec
 from outfold.runs.workspace import Workspace
 from outfold.training import checkpoint as checkpoints
 from outfold.training.batching import Splitter
-from outfold.training.device import hardware
+from outfold.training.device import announce_hardware, hardware
 from outfold.training.network import Network
 
 CLOSE = {"atol": 1e-5}
@@ -288,3 +288,15 @@ def test_a_setting_that_needs_layers_is_refused_on_a_backbone_without_them(proje
     project.configure(LINEAR + member("net", **{"model": "encoder", "backbone": checkpoint("xlm")} | setting))
     assert "only as a whole" in project.refusal("train")
     assert not project.jobs()
+
+
+@pytest.mark.parametrize(("kind", "layers"), [("albert", [1, 2]), ("electra", [1, 2]), ("bert", [0, 2])])
+def test_int8_is_refused_where_it_would_do_nothing(project, encoder, checkpoint, kind, layers):
+    project.configure(encoder(backbone=checkpoint(kind), layers=layers, int8=True))
+    assert "int8" in project.refusal("train")
+
+
+def test_the_device_is_named_once(project, encoder):
+    announce_hardware.cache_clear()
+    project.configure(encoder(epochs=0.2, int8=True))
+    assert project.run("train").err.count(str(hardware())) == 1

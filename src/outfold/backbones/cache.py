@@ -9,22 +9,29 @@ import numpy as np
 import torch
 
 from outfold.backbones.backbone import Backbone
+from outfold.backbones.int8 import int8_stack, is_faster
 from outfold.backbones.packing import Packed, Tokens
+from outfold.backbones.stack import Stack
 from outfold.console import progress
 from outfold.files import cached, digest
-from outfold.training.device import free_gpu_memory, hardware
+from outfold.training.device import announce_hardware, free_gpu_memory, hardware
 from outfold.training.network import infer
 
 _VERSION = 1
 _SHARD_ROWS = 1024  # What an edited text or a kill costs.
 
 
-def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folder: Path) -> None:
-    """Give each item its states as they enter `layer`, mapped from disk."""
+def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folder: Path, int8: bool = False) -> None:
+    """Give each item its states as they enter `layer`, mapped from disk. `int8` counts only where it is faster."""
     if layer == 0:
         return
-    version = _VERSION if backbone.is_packed else [_VERSION, "library"]
-    frozen = cache(lambda start: backbone.stack(start, layer, trained=False).eval())
+    int8 = int8 and is_faster()
+    version = [_VERSION, "int8"] if int8 else _VERSION if backbone.is_packed else [_VERSION, "library"]
+
+    @cache
+    def frozen(start: int) -> Stack:
+        announce_hardware()
+        return int8_stack(backbone, start, layer) if int8 else backbone.stack(start, layer, trained=False).eval()
 
     def run(start: int, chosen: Sequence[Tokens]) -> Sequence[torch.Tensor]:
         batch = Packed(chosen, hardware().device)

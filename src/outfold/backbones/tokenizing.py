@@ -55,8 +55,8 @@ class Tokenizer:
 
     def cut(self, rows: Sequence[Row], limit: int, keep: Keep) -> list[Tokens]:
         items = []
-        for chunk in _chunks(rows):
-            chunk = [[_shorten(text, limit, keep) for text in row] for row in chunk]
+        for chunk in chunks(rows):
+            chunk = [[shorten(text, limit, keep) for text in row] for row in chunk]
             rest = [self._separator.join(row[1:]) for row in chunk] if len(chunk[0]) > 1 else None
             # The library can keep only the start. Otherwise one token more shows which rows are too long.
             length = limit + (keep != "start")
@@ -67,7 +67,7 @@ class Tokenizer:
             too_long = [number for number, (ids, _) in enumerate(inputs) if len(ids) > limit]
             for number, columns in zip(too_long, self._columns([chunk[number] for number in too_long]), strict=True):
                 shares = self._shares(columns, limit)
-                inputs[number] = self._join([_kept(*pair, keep) for pair in zip(columns, shares, strict=True)])
+                inputs[number] = self._join([kept(*pair, keep) for pair in zip(columns, shares, strict=True)])
             items += [self.tokens(ids, types) for ids, types in inputs]
         return items
 
@@ -78,11 +78,11 @@ class Tokenizer:
                 "the text. Choose a backbone that comes with a tokenizer.json."
             )
         windows = []
-        for chunk in _chunks(rows):
+        for chunk in chunks(rows):
             # SentencePiece drops control characters, and one at the very start shifts every offset after it.
             texts = [_LEADING_CONTROLS.sub(lambda match: " " * match.end(), row[0]) for row in chunk]
             firsts = self.library(texts, add_special_tokens=False, return_offsets_mapping=True)
-            others = self._columns([["", *(_shorten(text, limit, "both") for text in row[1:])] for row in chunk])
+            others = self._columns([["", *(shorten(text, limit, "both") for text in row[1:])] for row in chunk])
             for row, ids, offsets, columns in zip(
                 chunk, firsts["input_ids"], firsts["offset_mapping"], others, strict=True
             ):
@@ -92,7 +92,7 @@ class Tokenizer:
     def _slide(self, columns: list[list[int]], offsets: np.ndarray, limit: int) -> list[Tokens]:
         """Evenly spaced windows over the first column. Each also holds what fits of the other columns."""
         size, *shares = self._shares(columns, limit)
-        rest = [_kept(*pair, "both") for pair in zip(columns[1:], shares, strict=True)]
+        rest = [kept(*pair, "both") for pair in zip(columns[1:], shares, strict=True)]
         beyond, place = len(offsets) - size, self._template(columns).gaps[0].start
         count = 1 + ceil(beyond / max(1, int(size * (1 - _OVERLAP))))
         windows = []
@@ -110,15 +110,11 @@ class Tokenizer:
         return [[next(pieces) for _ in row] for row in rows]
 
     def _shares(self, columns: Sequence[Sequence[int]], limit: int) -> list[int]:
-        """How many tokens each column keeps. Short columns stay whole, and the long ones share the rest equally."""
+        """How many tokens each column keeps, beside the special tokens."""
         room = limit - self._template(columns).size - len(self._separator_ids) * len(columns[2:])
         if room < len(columns):
             raise InputError(f"{limit} tokens cannot hold {len(columns)} text columns. Raise max_length.")
-        shares = [len(column) for column in columns]
-        for served, column in enumerate(np.argsort(shares, kind="stable")):
-            shares[column] = min(shares[column], room // (len(columns) - served))
-            room -= shares[column]
-        return shares
+        return fair_shares([len(column) for column in columns], room)
 
     def _join(self, columns: Sequence[list[int]]) -> tuple[list[int], list[int]]:
         if len(columns) == 1:
@@ -148,18 +144,27 @@ class Tokenizer:
         return self.library(self._separator[:-1], add_special_tokens=False)["input_ids"]
 
 
-def _chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+def fair_shares(lengths: Sequence[int], room: int) -> list[int]:
+    """How many tokens each text keeps. Short texts stay whole, and the long ones share the rest equally."""
+    shares = list(lengths)
+    for done, number in enumerate(sorted(range(len(lengths)), key=lengths.__getitem__)):
+        shares[number] = min(lengths[number], room // (len(lengths) - done))
+        room -= shares[number]
+    return shares
+
+
+def chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     return (rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS))
 
 
-def _shorten(text: str, limit: int, keep: Keep) -> str:
+def shorten(text: str, limit: int, keep: Keep) -> str:
     most = _MOST_CHARACTERS * limit
     if keep == "both":
         return text if len(text) <= 2 * most else f"{text[:most]} {text[-most:]}"
     return text[:most] if keep == "start" else text[-most:]
 
 
-def _kept(ids: list[int], count: int, keep: Keep) -> list[int]:
+def kept(ids: list[int], count: int, keep: Keep) -> list[int]:
     head = {"start": count, "both": count // 2, "end": 0}[keep]
     return ids[:head] + ids[len(ids) - (count - head) :]
 

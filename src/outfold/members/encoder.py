@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from outfold.data.text import Text
 from outfold.members.neural import Neural
-from outfold.members.pretrained import CuttingSettings, FineTunedSettings, OnBackbone
+from outfold.members.pretrained import CuttingSettings, FineTunedSettings, Int8Settings, OnBackbone
 
 if TYPE_CHECKING:
     from outfold.backbones.packing import Tokens
     from outfold.training.network import Network
 
 
-class EncoderSettings(FineTunedSettings, CuttingSettings):
+class EncoderSettings(FineTunedSettings, CuttingSettings, Int8Settings):
     implementation = "outfold.members.encoder:Encoder"
 
     pooling: Literal["query", "mean", "cls", "max", "attention"] = "query"

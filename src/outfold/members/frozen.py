@@ -8,14 +8,14 @@ from pydantic import PositiveFloat, PositiveInt
 
 from outfold.data.text import Text
 from outfold.members.base import Training, labelled
-from outfold.members.pretrained import CuttingSettings, OnBackbone
+from outfold.members.pretrained import CuttingSettings, Int8Settings, OnBackbone
 from outfold.members.shallow import Shallow, fit_classifier
 from outfold.tasks import Values
 
 _MOST_KERNEL_ROWS = 12_000  # The kernel matrix grows with their square.
 
 
-class FrozenSettings(CuttingSettings):
+class FrozenSettings(CuttingSettings, Int8Settings):
     implementation = "outfold.members.frozen:Frozen"
 
     layer: PositiveInt | None = None

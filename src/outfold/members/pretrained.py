@@ -31,13 +31,23 @@ class CuttingSettings(PretrainedSettings):
     keep: Literal["start", "end", "both"] = "start"
 
 
+class Int8Settings(PretrainedSettings):
+    """For the members that can run their frozen layers in 8-bit integers."""
+
+    int8: bool = False
+
+
 class FineTunedSettings(PretrainedSettings, Recipe):
     layers: tuple[NonNegativeInt, PositiveInt] | None = None
     train_embeddings: bool = False
     compile: bool = False
+    lora: NonNegativeInt = 0  # The adapters' rank. With 0 the layers' own weights train.
     head_lr: PositiveFloat = 1e-3
     layer_decay: float = Field(1.0, gt=0, le=1)
     pseudo_labels: list[str] | str = []
+
+    def extras(self) -> set[str]:
+        return super().extras() | ({"decoder"} if self.lora and self.epochs else set())
 
     def teachers(self) -> list[str]:
         return [self.pseudo_labels] if isinstance(self.pseudo_labels, str) else self.pseudo_labels
@@ -48,6 +58,8 @@ class FineTunedSettings(PretrainedSettings, Recipe):
             raise ValueError("layers = [a, b] trains layers a to b - 1, so a must be less than b")
         if self.layers and self.layers[0] and self.train_embeddings:
             raise ValueError("train_embeddings needs layers that start at 0")
+        if getattr(self, "int8", False) and not (self.layers and self.layers[0]):
+            raise ValueError("int8 is for frozen layers, so it needs layers that start above 0")
         return self
 
 
@@ -66,7 +78,11 @@ class OnBackbone(Model):
         return self.backbone.layer_range(self.settings.layers)
 
     def check(self) -> None:
-        self.backbone.stack(*self.layers, trained=False)
+        self.backbone.stack(*self.layers, trained=False, lora=getattr(self.settings, "lora", 0))
+        if getattr(self.settings, "int8", False):
+            from outfold.backbones.int8 import require_support
+
+            require_support(self.backbone)
         if getattr(self.settings, "layer_decay", 1) != 1 and not self.backbone.can_be_cut:
             raise InputError(f"its {self.backbone.config.model_type} backbone runs only as a whole. Drop layer_decay.")
 
@@ -83,5 +99,5 @@ class OnBackbone(Model):
         from outfold.backbones.cache import attach_states
 
         items = self.backbone.tokenize([text.parts for text in texts], self.limit, self.settings.keep)
-        attach_states(items, self.backbone, layer, self.context.cache)
+        attach_states(items, self.backbone, layer, self.context.cache, self.settings.int8)
         return items

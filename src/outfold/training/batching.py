@@ -18,9 +18,8 @@ class Splitter:
 
     def __init__(self, lengths: np.ndarray, most_rows: int = 4096, one_token: bool = False) -> None:
         self.lengths, self.most_rows = lengths, most_rows
-        self.tokens, self.waste = (
-            (4 * hardware().tokens, np.inf) if one_token else (hardware().tokens, hardware().waste)
-        )
+        self.tokens = hardware().tokens * (4 if one_token else 1)
+        self.waste = np.inf if one_token else hardware().waste
         self._last = 0  # The padded tokens of the latest pass, or 0 if it cannot be made smaller.
 
     def split(self, rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -48,11 +48,17 @@ def hardware() -> Hardware:
         _keep_freed_memory()
         # Emulated bf16 is many times slower than float32.
         fastest = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-        return Hardware(torch.device("cpu"), _precision(fastest), f"{platform.machine()} CPU", 2560, 20_000)
+        return Hardware(torch.device("cpu"), _precision(fastest), f"{platform.machine()} CPU", 1536, 20_000)
     # cuDNN's attention builds a plan for every new shape, and packed batches rarely repeat one.
     torch.backends.cuda.enable_cudnn_sdp(False)
     fastest = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     return Hardware(torch.device("cuda"), _precision(fastest), torch.cuda.get_device_name(), 32768)
+
+
+@cache
+def announce_hardware() -> None:
+    """Say what does the work, once in a process."""
+    note(f"Computing on: {hardware()}")
 
 
 @cache

@@ -15,7 +15,7 @@ from outfold.console import progress
 from outfold.tasks import Values
 from outfold.training.batching import Splitter
 from outfold.training.checkpoint import Checkpoint
-from outfold.training.device import hardware
+from outfold.training.device import announce_hardware, hardware
 from outfold.training.losses import Losses, LossLog
 from outfold.training.network import Network
 from outfold.training.optimizer import Optimizer
@@ -33,6 +33,7 @@ def train(
     row_weights: np.ndarray | None = None,
 ) -> Losses:
     """Train in place. With a `judge` (higher is better), the network ends as it was after its best epoch."""
+    announce_hardware()
     network.objective.standardise(labels)
     table, known = network.objective.table(labels)
     worth = known * np.array([recipe.loss_weights.get(name, 1.0) for name in network.objective.targets])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from outfold.backbones.packing import Tokens
-from outfold.backbones.tokenizing import Keep, _chunks, _kept, _shorten
+from outfold.backbones.tokenizing import Keep, chunks, fair_shares, kept, shorten
 from outfold.data.text import Text
 from outfold.errors import InputError
 
@@ -52,15 +52,15 @@ class Prompter:
     def prompts(self, texts: Sequence[Text], labels: Sequence[str], keep: Keep, with_opening: bool) -> list[Prompt]:
         """Each row's tokens. `labels` name the options' places, and `keep` says what is left of a long text."""
         items = []
-        for chunk in _chunks(texts):
+        for chunk in chunks(texts):
             rows = [self._pieces(text, labels) for text in chunk]
-            found = iter(self._ids([_shorten(own, self.limit, keep) for row in rows for own, _ in row], special=False))
+            found = iter(self._ids([shorten(own, self.limit, keep) for row in rows for own, _ in row], special=False))
             for text, row in zip(chunk, rows, strict=True):
                 own = [next(found) for _ in row]
                 room = self.limit - self._require_room(len(self.opening) + sum(len(after) for _, after in row))
-                shares = _fair_shares([len(ids) for ids in own], room)
+                shares = fair_shares([len(ids) for ids in own], room)
                 parts = (
-                    _kept(ids, share, keep) + after for ids, share, (_, after) in zip(own, shares, row, strict=True)
+                    kept(ids, share, keep) + after for ids, share, (_, after) in zip(own, shares, row, strict=True)
                 )
                 ids = [*(self.opening if with_opening else ()), *chain.from_iterable(parts)]
                 ids = np.array(ids or [self.tokenizer.eos_token_id or 0], np.int32)  # A bare {text} may be empty.
@@ -116,12 +116,3 @@ class Prompter:
                 "Raise max_length, or shorten the prompt."
             )
         return fixed
-
-
-def _fair_shares(lengths: Sequence[int], room: int) -> list[int]:
-    """How many tokens each text keeps. Short texts stay whole, and the long ones share the rest equally."""
-    shares = list(lengths)
-    for done, number in enumerate(sorted(range(len(lengths)), key=lengths.__getitem__)):
-        shares[number] = min(lengths[number], room // (len(lengths) - done))
-        room -= shares[number]
-    return shares

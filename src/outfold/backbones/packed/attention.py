@@ -25,7 +25,7 @@ def additive(visible: Tensor, like: Tensor) -> Tensor:
 
 def split_heads(batch: Packed, qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
     """From (tokens, 3 * heads * size) to the queries, keys and values, each (rows, heads, width, size)."""
-    return batch.pad(qkv).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+    return batch.pad(qkv.to(product_dtype(qkv))).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
 
 
 def attend(batch: Packed, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:

@@ -36,8 +36,8 @@ class DebertaBlock(BertBlock):
         position_query, position_key = self._positions(shared.embeddings, self.scale)
         index = shared.index.expand(batch.rows, self.heads, -1, -1)
         # The two position terms enter attention as its additive mask.
-        bias = (query @ position_key.mT).gather(3, index)  # (rows, heads, width, width)
-        bias += (position_query @ key.mT).gather(2, index)
+        bias = _by_distance(query, position_key).gather(3, index)  # (rows, heads, width, width)
+        bias += _by_distance(key, position_query).gather(3, index.mT).mT
         bias += shared.mask
         return self.finish(states, attend(batch, query, key, value, bias, self.scale))
 
@@ -63,6 +63,12 @@ class DebertaBlock(BertBlock):
 
         token, padded = states.index_select(0, tokens), padded.index_select(0, rows)
         return self.finish(token, attend_from_one(self.qkv, self.heads, self.scale, token, padded, mask, bias))
+
+
+def _by_distance(tokens: Tensor, positions: Tensor) -> Tensor:
+    """From (rows, heads, width, size) and (heads, distances, size) to scores (rows, heads, width, distances)."""
+    scores = tokens.transpose(0, 1).flatten(1, 2) @ positions.mT  # All rows at once, or each would copy the positions.
+    return scores.unflatten(1, (len(tokens), -1)).transpose(0, 1)
 
 
 class DebertaStack(BertStack):

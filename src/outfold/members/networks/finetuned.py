@@ -15,7 +15,7 @@ class FineTunedNetwork(Network):
     def __init__(self, backbone: Backbone, settings: FineTunedSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.stack = backbone.stack(*backbone.layer_range(settings.layers), settings.dropout)
+        self.stack = backbone.stack(*backbone.layer_range(settings.layers), settings.dropout, lora=settings.lora)
         if settings.compile:
             self.stack.compile_layers()
         if settings.train_embeddings:
