@@ -22,6 +22,7 @@ from outfold.errors import InputError
 PARTIAL = ".partial-"
 # How the system, NumPy and SQLite each say it. torch and safetensors wrap the system's words.
 _DISK_FULL = re.compile(r"No space left|quota exceeded|File too large|requested and \d+ written|disk is full")
+_RETRY_PAUSES = (1, 4)  # Seconds.
 T = TypeVar("T")
 
 
@@ -51,7 +52,7 @@ def digest_file(path: Path) -> str:
     return _sha256(real, stat.st_size, stat.st_mtime_ns)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _sha256(path: Path, size: int, modified: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -136,9 +137,40 @@ def cached(path: Path, make: Callable[[Path], object], read: Callable[[Path], T]
     with locked(path.with_name(f".{path.name}.lock")):
         if path.exists():
             try:
+                if not is_intact(path):
+                    raise ValueError("its checksum differs")
                 return read(path)
             except Exception as error:  # Each format has its own word for a damaged file.
                 note(f"{path} is damaged ({error}); making it again.")
+        remove(_checksum_file(path))
         with atomic(path) as scratch:
             make(scratch)
+        write(_checksum_file(path), digest_file(path).encode())
         return read(path)
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a cache file is as `cached` made it. One with no checksum beside it passes."""
+    return not _checksum_file(path).exists() or _checksum_file(path).read_bytes() == digest_file(path).encode()
+
+
+def is_writable(path: Path) -> bool:
+    """Whether a file or folder could be written at `path`."""
+    return os.access(next(place for place in (path, *path.absolute().parents) if place.exists()), os.W_OK)
+
+
+def retried(download: Callable[[], T], is_passing: Callable[[Exception], bool]) -> T:
+    """Call `download`, and again after a pause if it fails in a way that may pass."""
+    for pause in _RETRY_PAUSES:
+        try:
+            return download()
+        except Exception as error:
+            if not is_passing(error):
+                raise
+            note(f"The download failed ({type(error).__name__}); trying again.")
+            time.sleep(pause)
+    return download()

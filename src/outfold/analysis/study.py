@@ -1,6 +1,7 @@
 """The pandas API over a competition's OOF predictions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ import pandas as pd
 
 from outfold.ensemble.bootstrap import compare
 from outfold.errors import InputError, suggest
-from outfold.runs import store
 from outfold.runs.blend import Blend
+from outfold.runs.results import current_members
 from outfold.runs.workspace import Workspace
 
 BLEND = "blend"  # No member may take this name.
@@ -27,11 +28,25 @@ def load(
     workdir: str | Path = ".",
     input: str | Path | None = None,
 ) -> "Study":
-    """A profile's members, the members named or, by default, every member with a current OOF file."""
+    """A profile's members, the members named or, by default, every member with a current OOF file.
+
+    It trains nothing, downloads nothing, and works on a read-only folder.
+
+    Args:
+        competition: A built-in name or a TOML file.
+        profile: The profile whose members and protocol to use.
+        members: The members to use, teammates' included.
+        workdir: The folder that holds folds/ and oof/.
+        input: The folder that holds the data, if it is not in the usual place.
+
+    Example:
+        study = outfold.load("competition.toml")
+        study.leaderboard()
+    """
     space = Workspace(competition, workdir, input)
     if profile is None and not members:
-        members = store.current_members(space)
-    return Study(Blend(space, space.select(profile, members)))
+        members = current_members(space)
+    return Study(Blend(space, replace(space.select(profile, members), any_protocol=profile is None)))
 
 
 class Study:

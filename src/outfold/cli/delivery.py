@@ -64,7 +64,9 @@ def export(
     workdir: Workdir = Path(),
 ) -> None:
     """Write a folder that predicts with no network, for code competitions."""
-    from outfold.delivery import inference
+    from outfold.delivery import exporting, inference
 
-    inference.from_submission(open_space(competition, workdir, input), profile, names(members)).export(output)
+    space = open_space(competition, workdir, input)
+    ensemble = inference.from_submission(space, profile, names(members))
+    exporting.export(ensemble, output, space.data.splits["test"].inputs)
     print(f"Wrote {output}. Use it so: python {output / 'predict.py'} test.csv submission.csv")

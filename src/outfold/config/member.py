@@ -1,12 +1,29 @@
 """The settings that every member has, and what a member needs in order to train."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from string import Formatter
+from typing import ClassVar, Literal, NamedTuple
 
-from pydantic import ConfigDict, Field, NonNegativeInt
+from pydantic import ConfigDict, Field, NonNegativeInt, field_validator
 
 from outfold.tasks.base import Task, Unit
-from outfold.validation import Strict
+from outfold.validation import Strict, Strings
+
+
+class Need(NamedTuple):
+    """One thing that must be there before a member can train."""
+
+    # A column of the data; another member's predictions or its fold models; or something on disk.
+    kind: Literal["column", "predictions", "models", "backbone", "file", "code"]
+    name: str
+    setting: str = ""  # For what is on disk: its key in `Context.files`.
+
+
+def template_columns(template: str) -> list[str]:
+    """The columns in one entry of `text`, which is a column's name or a template such as "{anchor} in {context}"."""
+    if "{" not in template:
+        return [template]
+    return [column for _, column, _, _ in Formatter().parse(template) if column is not None]
 
 
 class Member(Strict):
@@ -21,6 +38,7 @@ class Member(Strict):
     implementation: ClassVar[str] = ""  # The model of a built-in member, as `module:Class`.
     version: ClassVar[int] = 1  # Raise it when the same settings start to give another model.
     units: ClassVar[tuple[Unit, ...]] = ("row",)  # What it can score.
+    reads_columns: ClassVar[bool] = False  # Whether its model uses `numeric`, `categorical` and `columns`.
 
     model: str
     targets: list[str] | None = Field(None, min_length=1)
@@ -30,6 +48,33 @@ class Member(Strict):
     shorten_repeats: bool = False
     drop_duplicates: bool = False
     glove: str = "glove"
+    text: Strings = []  # Left out, it is the competition's.
+    numeric: Strings = []
+    categorical: Strings = []
+    columns: Strings = []
+    weight_column: str | None = None
+    weight_power: float = 1.0
+    balance_classes: bool = False
+
+    @field_validator("text")
+    @classmethod
+    def _templates_name_columns(cls, templates: list[str]) -> list[str]:
+        for template in templates:
+            if not (columns := template_columns(template)) or not all(columns):
+                raise ValueError(f'"{template}" must name its columns, as in "{{title}}: {{body}}"')
+        return templates
+
+    def needs(self) -> list[Need]:
+        """All that it depends on besides the rows. This list orders training, and says what export and Ray carry."""
+        in_texts = [column for template in self.text for column in template_columns(template)]
+        columns = dict.fromkeys([*in_texts, *self.numeric, *self.categorical, *self.columns])
+        return [
+            *(Need("column", column) for column in columns),
+            *(Need("predictions", name) for name in self.teachers()),
+            *(Need("models", name) for name in self.starts_from()),
+            *(Need("file", name, setting) for setting, name in self.data_files().items()),
+            *(Need("backbone", name, setting) for setting, name in self.backbones().items()),
+        ]
 
     @classmethod
     def can_learn(cls, task: Task) -> bool:
@@ -55,9 +100,14 @@ class Member(Strict):
         """The members or profiles whose predictions it learns from."""
         return []
 
+    def starts_from(self) -> list[str]:
+        """The members whose model of the same fold it reads while it trains, through `Training.starts_from`."""
+        return []
+
 
 class Custom(Member):
     """A user's own class, as `model = "module:Class"`. The class checks the other keys."""
 
     model_config = ConfigDict(extra="allow")
     units = ("row", "option", "token")
+    reads_columns = True

@@ -16,6 +16,14 @@ _REPEATS = re.compile(r"([^\d\s])\1{2,}")
 
 def clean_texts(texts: Sequence[Text], settings: Member, cache: Path, glove: tuple[Path, str] | None) -> Sequence[Text]:
     """`glove` is the vectors' file and digest, for the spelling variant."""
+    cleaned = _cleaned(texts, settings, cache, glove)
+    if cleaned is not texts:
+        for new, old in zip(cleaned, texts, strict=True):
+            vars(new).update(vars(old))  # The id and the columns stay as they are.
+    return cleaned
+
+
+def _cleaned(texts: Sequence[Text], settings: Member, cache: Path, glove: tuple[Path, str] | None) -> Sequence[Text]:
     if settings.clean != "none":
 
         def make(path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import regex
@@ -11,9 +12,30 @@ WORD = r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_]*"
 _WORD, _ASCII_WORD = regex.compile(WORD), re.compile(r"\w+")
 
 
-class Text(NamedTuple):
+class Cells(dict[str, str]):
+    """A row's cells by column. A model sees only the columns that it names, since only those are in its hash."""
+
+    def __missing__(self, column: str) -> str:
+        raise KeyError(f'{column} is not among the columns of this member; add columns = ["{column}"] to its settings')
+
+
+class _Wording(NamedTuple):
     parts: tuple[str, ...]  # One for each text column.
     options: tuple[str, ...] = ()  # A choice's options; an empty one is not on offer.
+
+
+class Text(_Wording):
+    """One row, as `Model.prepare` gets it. Texts compare and hash by their wording alone, and so do the caches.
+
+    Example:
+        def prepare(self, texts):
+            return [(len(str(text)), text.id, text.columns["source"], *text.numbers) for text in texts]
+    """
+
+    id: str = ""
+    columns: Mapping[str, str] = Cells()  # The cells of every column that the member's settings name.
+    numbers: tuple[float, ...] = ()  # Its `numeric` columns. An empty cell is NaN.
+    categories: tuple[str, ...] = ()  # Its `categorical` columns.
 
     def __str__(self) -> str:
         return "\n".join((*self.parts, *self.options))

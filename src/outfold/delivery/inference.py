@@ -1,125 +1,143 @@
-"""A submission's saved ensemble: predicting new rows, and exporting it."""
+"""A submission's saved ensemble, applied to new rows just as it was to the test rows."""
 
-import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from outfold import config, console
-from outfold.backbones.hub import checkpoint_files
-from outfold.config import Competition, settings_class
+from outfold.config import Competition, Custom, settings_class
 from outfold.config.loading import stored_tasks
+from outfold.config.member import Need
 from outfold.data.dataset import make_rows, read_file
 from outfold.delivery.layout import Layout
 from outfold.delivery.submission import file_bytes, make_table
 from outfold.ensemble.rule import Rule
 from outfold.errors import InputError
-from outfold.files import atomic, json_bytes, write
-from outfold.runs import store
-from outfold.runs.job import Features, is_fitted, make_split, predict
-from outfold.runs.spec import Spec, digest_path, find_files
+from outfold.files import is_writable, write
+from outfold.runs import member_files, store
+from outfold.runs.blend import reading
+from outfold.runs.features import Features, predict
+from outfold.runs.folders import check_output
+from outfold.runs.job import is_fitted
+from outfold.runs.member_inputs import by_id
+from outfold.runs.model_factory import ModelFactory, covered
+from outfold.runs.records import read_record
 from outfold.runs.workspace import Workspace
-from outfold.tasks import Task
 from outfold.tasks.ragged import average
 
 MANIFEST = "ensemble.json"
-_SCRIPT = '''"""python predict.py FILE OUTPUT: the ensemble in this folder on new rows, with no network."""
-
-import os
-import sys
-from pathlib import Path
-
-os.environ["HF_HUB_OFFLINE"] = "1"
-here = Path(__file__).absolute().parent
-sys.path.insert(0, str(here))
-
-from outfold.cli import main
-
-if len(sys.argv) != 3:
-    sys.exit(__doc__)
-main(["predict", str(here), sys.argv[1], "--output", sys.argv[2]])
-'''
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    competition: Competition
-    toml: Path
+    competition: Competition  # As it was when the submission was made, but without members and profiles.
     record: dict[str, Any]  # The submission's JSON.
-    specs: list[Spec]
+    factories: list[ModelFactory]
     models: Path
-    cache: Path | None  # None: a temporary folder, as an exported one is often read-only.
+    cache: Path | None  # None: a temporary folder, where this one cannot be written to.
+    protected: list[Path]  # What no output may replace.
 
-    def write_predictions(self, file: Path, output: Path) -> None:
-        if output.exists() and file.exists() and output.samefile(file):
-            raise InputError(f"{output} is the input file. Choose another --output.")
-        targets = _targets(self.record, self.competition, self.toml)
-        rows = make_rows(self.competition, read_file(self.competition, file), targets, labelled=False)
-        split, back = make_split(rows), np.argsort(rows.order)
+    def jobs(self, factory: ModelFactory) -> list[str]:
+        return self.record["members"][factory.name]["jobs"]
+
+    def predict(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The submission's table for the rows of `table`, which is as `read_file` gives it."""
+        targets = self.competition.targets
+        rows = make_rows(self.competition, table, targets, labelled=False)
+        ordered, back = by_id(rows), np.argsort(rows.order)
+        for factory in self.factories:
+            factory.texts(ordered)  # A missing column shows before any model runs.
         predictions = {}
         with nullcontext(self.cache) if self.cache else tempfile.TemporaryDirectory() as cache:
-            features = Features(Path(cache))
-            for spec in self.specs:
-                items, folds = features.of(spec, split), []  # One pass over the frozen layers serves all folds.
-                with console.progress(spec.name, len(self._jobs(spec))) as advance:
-                    for job in self._jobs(spec):
-                        model = spec.model(features.cache)
+            for factory in self.factories:
+                items = Features(Path(cache)).of(factory, ordered, "new")  # One pass serves all folds.
+                folds = []
+                with console.progress(factory.name, len(self.jobs(factory))) as advance:
+                    for job in self.jobs(factory):
+                        model = factory.model(Path(cache))
                         model.load(self.models / job)
-                        folds.append(predict(model, items, [text.parts[0] for text in split.texts]))
+                        folds.append(predict(model, items, ordered.first_texts))
                         advance(1)
-                predictions[spec.name] = {name: average([own[name] for own in folds])[back] for name in spec.targets}
+                predictions[factory.name] = {name: average([own[name] for own in folds])[back] for name in folds[0]}
         answers = {
             name: Rule.of(self.record["targets"][name]).answers(task, predictions, rows.inputs)
             for name, task in targets.items()
         }
-        layout = Layout(**self.record["layout"])
-        write(output, file_bytes(layout, make_table(layout, targets, answers, rows.ids, rows.inputs)))
+        return make_table(Layout(**self.record["layout"]), targets, answers, rows.ids, rows.inputs)
 
-    def export(self, folder: Path) -> None:
-        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-            raise InputError(f"{folder} is not empty. Choose a new folder.")
-        with atomic(folder.absolute()) as scratch:
-            shutil.copytree(
-                Path(__file__).parents[1], scratch / "outfold", ignore=shutil.ignore_patterns("__pycache__")
-            )
-            for path in (scratch / "outfold").rglob("*"):  # A copy of a read-only installation would be so too.
-                path.chmod(0o755 if path.is_dir() else 0o644)
-            (scratch / "predict.py").write_text(_SCRIPT)
-            shutil.copyfile(self.toml, scratch / "competition.toml")
-            files: dict[str, dict[str, str]] = {}
-            for spec in self.specs:
-                for job in self._jobs(spec):
-                    shutil.copytree(
-                        self.models / job, scratch / "models" / job, ignore=shutil.ignore_patterns("*.parquet")
-                    )
-                files[spec.name] = {}
-                for setting, path in spec.files.items():
-                    home = Path("files", spec.digests[setting])
-                    (scratch / home).mkdir(parents=True, exist_ok=True)
-                    for file in checkpoint_files(path) if path.is_dir() else [path]:
-                        shutil.copyfile(file, scratch / home / file.name)
-                    files[spec.name][setting] = (home if path.is_dir() else home / path.name).as_posix()
-            (scratch / MANIFEST).write_bytes(json_bytes(self.record | {"files": files}))
-
-    def _jobs(self, spec: Spec) -> list[str]:
-        return self.record["members"][spec.name]["jobs"]
+    def write_predictions(self, file: Path, output: Path) -> None:
+        used = [member_files.carried(*item)[0] for factory in self.factories for item in factory.files.items()]
+        code = [own.source for task in self.competition.targets.values() for own in task.own_functions().values()]
+        check_output(output, [file, *self.protected, *code, *(path for files in used for path in files.values())])
+        table = self.predict(read_file(self.competition, file))
+        write(output, file_bytes(Layout(**self.record["layout"]), table))
 
 
-def _targets(record: dict[str, Any], competition: Competition, toml: Path) -> dict[str, Task]:
-    return stored_tasks(record["schema"], competition.text[0], toml)
+def from_submission(space: Workspace, profile: str | None, members: list[str]) -> Ensemble:
+    records = {path: read_record(path) for path in sorted(space.submissions.glob(f"{space.name}-*.json"))}
+    finished = [path for path, own in records.items() if own.get("competition") == space.name and "targets" in own]
+    path = space.submission(space.select(profile, members), ".json")
+    if not path.exists() and not profile and not members and len(finished) == 1:
+        path = finished[0]
+    if path not in finished:
+        problem = "is not that of a finished submission" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}. Make it first, with the same options: outfold run {space.reference}")
+    record = records[path]
+    if "reading" not in record:
+        _require_same_data(space, record, path)
+    competition = _competition(record, record.get("reading") or reading(space.competition), space.toml)
+    factories = _factories(
+        record, competition, path, space.models, lambda _, need: member_files.find(space, need, True)
+    )
+    cache = space.cache if is_writable(space.cache) else None
+    return Ensemble(competition, record, factories, space.models, cache, space.protected())
 
 
-def _specs(record: dict[str, Any], tasks: dict[str, Task], models: Path, find: Any) -> list[Spec]:
-    """The members that the rules use, with their settings as they were then. `find` gives a member's files."""
+def from_export(folder: Path) -> Ensemble:
+    folder, path = folder.absolute(), folder / MANIFEST
+    if "files" not in (record := read_record(path)):
+        raise InputError(f"{path} is damaged. Export the folder again.")
+    toml = folder / "competition.toml"  # Only release 0.2.0 exported one.
+    competition = _competition(record, record.get("reading") or reading(config.load(toml)), toml)
+    factories = _factories(
+        record, competition, path, folder / "models", lambda name, need: folder / record["files"][name][need.setting]
+    )
+    protected = [path, toml, *(folder / name for name in ("predict.py", "outfold", "models", "files"))]
+    return Ensemble(competition, record, factories, folder / "models", None, protected)
+
+
+def _require_same_data(space: Workspace, record: dict[str, Any], path: Path) -> None:
+    """Release 0.2.0 did not note the text columns. Today's are right if the members' data is still the same."""
+    for name, member in record["members"].items():
+        own = read_record(store.paths(space, name)["record"])
+        comparable = own and own["hash"] == member.get("hash") and space.has_data()
+        if comparable and own["data"] != store.data_key(space, own["protocol"], own["settings"]):
+            raise InputError(f"The data or its columns have changed since {path}. Run: outfold run {space.reference}")
+
+
+def _competition(record: dict[str, Any], settings: dict[str, Any], toml: Path) -> Competition:
+    targets = stored_tasks(record["schema"], settings["text"][0], toml)
+    for task in targets.values():
+        function = task.own_functions().get("postprocess")
+        if function and record.get("functions", {}).get(function.reference, function.digest) != function.digest:
+            raise InputError(f"{function.source} has changed since the blend was tuned. Restore it, or run again.")
+    return Competition(**settings, targets=targets, members={}, profiles={})
+
+
+def _factories(
+    record: dict[str, Any], competition: Competition, path: Path, models: Path, find: Callable[[str, Need], Path]
+) -> list[ModelFactory]:
+    """The members that the rules use, as they were then. `path` is the record's, and `find` gives a member's file."""
     used = {member for summary in record["targets"].values() for member in Rule.of(summary).members()}
-    specs = []
+    factories = []
     for name in sorted(used):
-        member = record["members"][name]
-        if not member:
+        if not (member := record["members"][name]):
             raise InputError(f"The blend uses {name}, which has predictions but no models here. Blend without it.")
         for job in member["jobs"]:
             if not is_fitted(models / job):
@@ -127,39 +145,13 @@ def _specs(record: dict[str, Any], tasks: dict[str, Task], models: Path, find: A
                     f"{models / job} is missing or damaged. Remove {name}'s files from oof/ and run again."
                 )
         settings = settings_class(member["settings"]["model"])(**member["settings"])
-        files = find(name, settings)
-        for setting, path in files.items():
-            if digest_path(path) != member["digests"][setting]:
-                raise InputError(f"{path} has changed since {name} was trained on it. Restore it, or run again.")
-        targets = {key: its for key, its in tasks.items() if key in (settings.targets or [key])}
-        specs.append(Spec(name, settings, targets, files, member["digests"]))
-    return specs
-
-
-def from_submission(space: Workspace, profile: str | None, members: list[str]) -> Ensemble:
-    written = sorted(space.submissions.glob(f"{space.name}-*.json"))
-    written = [path for path in written if store.read_record(path).get("competition") == space.name]
-    path = space.submission(space.select(profile, members), ".json")
-    if not path.exists() and not profile and not members and len(written) == 1:
-        path = written[0]
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Make it first, with the same options: outfold run {space.reference}")
-    record = store.read_record(path)
-    specs = _specs(
-        record,
-        _targets(record, space.competition, space.toml),
-        space.models,
-        lambda _, settings: find_files(space, settings),
-    )
-    return Ensemble(space.competition, space.toml, record, specs, space.models, space.cache)
-
-
-def from_export(folder: Path) -> Ensemble:
-    record, toml = store.read_record(folder / MANIFEST), folder / "competition.toml"
-    specs = _specs(
-        record,
-        _targets(record, config.load(toml), toml),
-        folder / "models",
-        lambda name, _: {key: folder / its for key, its in record["files"][name].items()},
-    )
-    return Ensemble(config.load(toml), toml, record, specs, folder / "models", None)
+        code = [Need("code", settings.model, member_files.SOURCE)] if isinstance(settings, Custom) else []
+        needs = [Need(*need) for need in member.get("needs", settings.needs() + code)]
+        files = {need.setting: find(name, need) for need in needs if need.setting}
+        for setting, file in files.items():
+            if not member_files.is_unchanged(setting, file, member, path.stat().st_mtime):
+                what = f"{file}, or a module that it imports," if setting == member_files.SOURCE else file
+                raise InputError(f"{what} has changed since {name} was trained on it. Restore it, or run again.")
+        targets = covered(competition.targets, settings)
+        factories.append(ModelFactory(name, settings, needs, targets, competition.text[0], files, member["digests"]))
+    return factories

@@ -1,30 +1,55 @@
 """The blend stage: from the stored OOFs to a rule and a cross-fitted score for each target."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from outfold.config import Competition
+from outfold.console import note
 from outfold.data.dataset import Rows
 from outfold.ensemble.crossfit import Problem
 from outfold.ensemble.rule import ByMember, Rule
 from outfold.ensemble.scorer import Scorer
 from outfold.ensemble.summary import Dev, tune_blend
-from outfold.errors import InputError, OutfoldError
-from outfold.files import digest, json_bytes, read_json, write
+from outfold.errors import InputError, OutfoldError, TrainingError
+from outfold.files import digest, is_writable, json_bytes, read_json, write
 from outfold.runs import store
+from outfold.runs.results import Results
 from outfold.runs.workspace import Selection, Workspace
 from outfold.tasks import Values
 
 _VERSION = 2
+_RECORDED = ("hash", "settings", "digests", "contents", "needs", "seconds", "hardware", "libraries", "jobs")
+
+
+def reading(competition: Competition) -> dict[str, Any]:
+    """The settings that say how a file of rows is read."""
+    return competition.model_dump(mode="json", exclude={"targets", "members", "profiles", "published", "downloads"})
 
 
 class Blend:
-    def __init__(self, space: Workspace, selection: Selection, left_out: Mapping[str, str] | None = None) -> None:
+    """The selection's current predictions, but for the members `left_out`, which are given with their causes."""
+
+    def __init__(
+        self,
+        space: Workspace,
+        selection: Selection,
+        left_out: Mapping[str, str] | None = None,
+        members: Mapping[str, store.Stored] | None = None,  # Predictions that are in hand already.
+    ) -> None:
         self.space, self.selection, self.left_out = space, selection, dict(left_out or {})
         names = [name for name in selection.profile.members if name not in self.left_out]
-        self.members = {name: store.read(space, selection, name) for name in names}
+        self.members = dict(members or {})
+        results = Results(space, selection)
+        for name in (name for name in names if name not in self.members):
+            try:
+                self.members[name] = results.read(name)
+            except TrainingError as error:
+                self.left_out[name] = str(error)
+                note(f"{name} is left out: {error}")
         self.rows, self.folds = space.held_out(selection)
         self.targets = space.data.targets
         self.cross_fitted = selection.held_out == "train"
@@ -64,14 +89,23 @@ class Blend:
             [(rows.labels, self._cells_read(rows)) for rows in self.space.data.splits.values()],
             (self.folds, self.groups),
         )
-        try:
-            if (kept := read_json(path))["key"] == key:
-                return kept
-        except (FileNotFoundError, InputError):
-            pass
+        with suppress(FileNotFoundError, InputError, KeyError, TypeError):
+            if (kept := read_json(path))["key"] == digest(key, kept["tuned"]):  # The key is its checksum too.
+                return kept["tuned"]
         tuned = tune_blend({name: self.problem(name) for name in self.targets}, self.selection.profile, self._dev())
-        write(path, json_bytes({"key": key, **tuned}))
+        if is_writable(path):
+            write(path, json_bytes({"key": digest(key, tuned), "tuned": tuned}))
         return tuned
+
+    def provenance(self) -> dict[str, Any]:
+        """For the submission's JSON: what `predict` needs to treat new rows as the test rows were treated."""
+        records = {name: stored.record for name, stored in self.members.items()}
+        functions = [function for task in self.targets.values() for function in task.own_functions().values()]
+        return {
+            "reading": reading(self.space.competition),
+            "functions": {function.reference: function.digest for function in functions},
+            "members": {name: {key: own[key] for key in _RECORDED if key in own} for name, own in records.items()},
+        }
 
     def _cells_read(self, rows: Rows) -> Any:
         """A user's own function may read any column."""

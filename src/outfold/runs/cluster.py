@@ -10,21 +10,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from outfold.backbones.hub import checkpoint_files
 from outfold.console import note
+from outfold.data.dataset import Rows
 from outfold.errors import InputError, OutfoldError, TrainingError
-from outfold.files import atomic, files_in, locked, remove, write
-from outfold.runs.job import Features, Job, Split, execute, is_fitted
+from outfold.files import atomic, locked, remove, write
+from outfold.runs.features import Features
+from outfold.runs.job import Job, execute, is_fitted
+from outfold.runs.member_files import carried
 
 _TRIES = 4
 _CHUNK_BYTES = 1 << 28
 _MOST_CORES = 4  # For one job. Beyond that, more jobs at once use the cores better.
-Shipped = dict[str, list[Any]]  # By file name, references to its chunks.
+Shipped = tuple[dict[str, list[Any]], str]  # References to each file's chunks, and the path that the member opens.
+Packed = dict[str, bytes]  # A job's folder.
 _features: dict[Path, Features] = {}  # A worker process keeps its prepared items from one job to the next.
 
 
 class Cluster:
-    def __init__(self, address: str, splits: dict[str, Split], root: Path, cache: Path) -> None:
+    def __init__(self, address: str, splits: dict[str, Rows], root: Path, cache: Path) -> None:
         self.address, self.root, self.cache, self._splits = address, root, cache, splits
         self._shipped: dict[str, Shipped] = {}
 
@@ -51,7 +54,7 @@ class Cluster:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Job]:
         ray, waiting = self.ray, deque(jobs)
-        task = ray.remote(max_retries=0, **self._share(len(jobs)))(_work)
+        task = ray.remote(max_retries=0, **share(self._nodes(), len(jobs), jobs[0].factory.may_use_gpu))(_work)
         running: dict[Any, Job] = {}
         deaths: Counter[str] = Counter()
         failure: OutfoldError | None = None
@@ -69,7 +72,7 @@ class Cluster:
                 deaths[job.key] += 1
                 result = TrainingError(f"the worker of fold {job.fold} died {_TRIES} times ({type(error).__name__})")
                 if deaths[job.key] < _TRIES:
-                    note(f"{job.spec.name}: the worker of fold {job.fold} died; trying again.")
+                    note(f"{job.factory.name}: the worker of fold {job.fold} died; trying again.")
                     waiting.append(job)
                     continue
             if isinstance(result, OutfoldError):  # The folds still running are worth keeping.
@@ -80,27 +83,25 @@ class Cluster:
         if failure:
             raise failure
 
-    def _share(self, jobs: int) -> dict[str, Any]:
-        """One GPU for each job, or an equal share of the cores."""
-        nodes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
-        if gpus := [node for node in nodes if node.get("GPU")]:
-            cores = min(int(node.get("CPU", 0) // node["GPU"]) for node in gpus)
-            return {"num_gpus": 1, "num_cpus": min(cores, _MOST_CORES), "max_calls": 0}
-        counts = [int(node["CPU"]) for node in nodes if node.get("CPU")] or [1]
-        return {"num_cpus": max(1, min(*counts, sum(counts) // jobs, _MOST_CORES))}
+    def _nodes(self) -> list[dict[str, float]]:
+        return [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
 
-    def _luggage(self, job: Job) -> tuple[Path | None, dict[str, Shipped], dict[str, bytes]]:
-        """The workers' home if it is ours, the member's files, and its weights if only predictions are missing."""
-        folder = self.root / job.folder
-        fitted = _pack(folder) if is_fitted(folder) else {}
+    def _luggage(self, job: Job) -> tuple[Path | None, dict[str, Shipped], dict[str, Packed]]:
+        """What a worker needs: our cache folder if it runs on this machine, or else the member's files; and the fitted
+        models, by folder, that the job starts from or has only to predict with.
+        """
+        folders = [job.folder, *job.starts_from.values()]
+        fitted = {folder: _pack(self.root / folder) for folder in folders if is_fitted(self.root / folder)}
         if self.address == "local":
             return self.cache, {}, fitted
-        for setting, path in job.spec.files.items():
-            if (key := job.spec.digests[setting]) not in self._shipped:
-                files = checkpoint_files(path) if path.is_dir() else [path]
-                self._shipped[key] = {file.name: list(map(self.ray.put, _chunks(file))) for file in files}
-        shipped = {setting: self._shipped[key] for setting, key in job.spec.digests.items()}
-        return None, shipped, fitted
+        for setting, path in job.factory.files.items():
+            if (key := job.factory.digests[setting]) not in self._shipped:
+                files, entry = carried(setting, path)
+                self._shipped[key] = (
+                    {name: list(map(self.ray.put, _chunks(file))) for name, file in files.items()},
+                    entry,
+                )
+        return None, {setting: self._shipped[key] for setting, key in job.factory.digests.items()}, fitted
 
     def _receive(self, job: Job, files: dict[str, bytes]) -> None:
         folder = self.root / job.folder
@@ -110,6 +111,18 @@ class Cluster:
             return
         remove(folder)
         _unpack(files, folder)
+
+
+def share(nodes: list[dict[str, float]], jobs: int, may_use_gpu: bool) -> dict[str, int]:
+    """What each job reserves: one GPU if it can use one, or else an equal share of the cores.
+
+    Ray gives each GPU task a new process. It must, since a process keeps the first GPU that it was shown.
+    """
+    if may_use_gpu and (gpus := [node for node in nodes if node.get("GPU")]):
+        cores = min(int(node.get("CPU", 0) // node["GPU"]) for node in gpus)
+        return {"num_gpus": 1, "num_cpus": min(cores, _MOST_CORES)}
+    counts = [int(node["CPU"]) for node in nodes if node.get("CPU")] or [1]
+    return {"num_cpus": max(1, min(*counts, sum(counts) // jobs, _MOST_CORES))}
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
@@ -128,7 +141,7 @@ def _unpack(files: dict[str, bytes], folder: Path) -> None:
 
 
 def _work(
-    job: Job, splits: dict[str, Split], cache: Path | None, shipped: dict[str, Shipped], fitted: dict[str, bytes]
+    job: Job, splits: dict[str, Rows], cache: Path | None, shipped: dict[str, Shipped], fitted: dict[str, Packed]
 ) -> dict[str, bytes] | OutfoldError:
     """Runs on a worker, and returns the job's folder."""
     import ray
@@ -141,23 +154,24 @@ def _work(
         if home.stat().st_uid != os.getuid():
             return InputError(f"{home} on a worker belongs to another user. Set OUTFOLD_NODE_DIR there.")
         cache = home / context.get_node_id()[:12]
-        files = {setting: _fetch(its, cache / "files" / job.spec.digests[setting]) for setting, its in shipped.items()}
-        job = replace(job, spec=replace(job.spec, files=files))
+        files = {
+            setting: _fetch(own, cache / "files" / job.factory.digests[setting]) for setting, own in shipped.items()
+        }
+        job = replace(job, factory=replace(job.factory, files=files))
     cores = max(1, int(context.get_assigned_resources().get("CPU", 1)))
     if "torch" in sys.modules:  # Ray sets a process's threads only for its first task.
         sys.modules["torch"].set_num_threads(cores)
-    root = cache / "jobs"
-    folder = root / job.folder
-    with locked(root / f".{job.key}.lock"), threadpool_limits(cores):
-        if fitted:
-            remove(folder)
-            _unpack(fitted, folder)
+    root = cache / "jobs" / job.key
+    with locked(root.with_suffix(".lock")), threadpool_limits(cores):
+        for folder, packed in fitted.items():
+            remove(root / folder)
+            _unpack(packed, root / folder)
         try:
             execute(job, splits, root, _features.setdefault(cache, Features(cache)))
         except OutfoldError as error:
             return type(error)(str(error))
-        result = _pack(folder)
-        remove(folder)
+        result = _pack(root / job.folder)
+        remove(root)
         return result
 
 
@@ -165,11 +179,12 @@ def _fetch(shipped: Shipped, folder: Path) -> Path:
     """A member's file or checkpoint, copied to this node once."""
     import ray
 
+    files, entry = shipped
     with locked(folder.with_suffix(".lock")):
         if not folder.exists():
             with atomic(folder) as scratch:
-                scratch.mkdir()
-                for name, chunks in shipped.items():
+                for name, chunks in files.items():
+                    (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                     with (scratch / name).open("wb") as file:
                         file.writelines(map(ray.get, chunks))
-    return folder if "config.json" in shipped else files_in(folder)[0]
+    return folder / entry

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from outfold import console
-from outfold.files import PARTIAL, locked, read_json, remove
+from outfold.files import PARTIAL, locked, remove
 from outfold.runs.plan import Plan
+from outfold.runs.records import read_record
 from outfold.runs.workspace import Selection, Workspace
 
 
@@ -21,19 +22,19 @@ def _job_folders(models: Path) -> list[Path]:
 
 
 def status(space: Workspace, selection: Selection) -> None:
-    plan, rows = Plan(space, selection), []
+    plan, rows = Plan(space, selection, download=False), []
     for name, planned in plan.members.items():
         current = [space.models / job.folder for job in planned.jobs]
         finished = sum(job.is_done(space.models) for job in planned.jobs)
         keys = [job.key for job in planned.jobs]
         own = [path for path in _job_folders(space.models) if path.parent.name == name]
         stale = [path for path in own if not any(key in path.name for key in keys)]
-        oof = "current" if plan.is_stored(name) else "stale" if name in space.stored_members() else "missing"
+        oof = plan.state(name)
         rows.append((name, oof, finished, len(current) - finished, len(stale), _size(current), _size(stale)))
     header = ("member", "OOF", "finished", "missing", "stale", "on disk", "stale on disk")
     console.table(f"{space.name}, {selection.name}: jobs", header, rows)
     for name, error in plan.refused.items():
-        console.out.print(f"{name} cannot run: {error}")
+        console.out.print(f"{name} is not ready to run: {error}")
     console.out.print(f"Feature cache, shared by all competitions: {_size([space.cache])}")
 
 
@@ -60,7 +61,7 @@ def _used_jobs(workdir: Path, name: str) -> dict[str, float]:
     """The job folders that an OOF file or a submission was made from, each with the time of that file."""
     used = {}
     for path in (*(workdir / "submissions").glob(f"{name}-*.json"), *(workdir / "oof" / name).glob("*.json")):
-        record = read_json(path)
+        record = read_record(path)
         for member in (record, *record.get("members", {}).values()):
             used.update(dict.fromkeys(member.get("jobs", ()), path.stat().st_mtime))
     return used

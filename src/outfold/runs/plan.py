@@ -2,25 +2,35 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from outfold.data.dataset import Rows
 from outfold.data.duplicates import same_rows
 from outfold.data.groups import Twins
 from outfold.errors import InputError
 from outfold.files import digest
 from outfold.runs import store
-from outfold.runs.job import Job, Part, Split, is_fitted, make_split
-from outfold.runs.spec import Spec, make_spec
+from outfold.runs.job import Job, Subset, is_fitted
+from outfold.runs.member_inputs import by_id, row_hashes
+from outfold.runs.model_factory import ModelFactory, make_factory
+from outfold.runs.records import read_record
+from outfold.runs.row_weights import column_weights
 from outfold.runs.workspace import Selection, Workspace
+
+State = Literal["current", "stale", "damaged", "missing"]
 
 
 @dataclass(frozen=True)
 class Planned:
-    spec: Spec
+    """One member's jobs."""
+
+    factory: ModelFactory
     jobs: list[Job]
     teachers: list[str]
+    upstream: list[str]  # The members that must train first: its teachers, and those that it starts from.
 
     @cached_property
     def hash(self) -> str:
@@ -28,14 +38,17 @@ class Planned:
 
 
 class Plan:
-    """The selection's own members and their teachers, in an order that puts teachers first."""
+    """The selection's own members and those that they need, in an order that puts the needed ones first.
 
-    def __init__(self, space: Workspace, selection: Selection) -> None:
+    Without `download` it fetches nothing, and serves only to say what is current.
+    """
+
+    def __init__(self, space: Workspace, selection: Selection, download: bool = True) -> None:
         self.space, self.selection, self.protocol = space, selection, selection.profile.protocol
         self.members: dict[str, Planned] = {}
         self.refused: dict[str, InputError] = {}
-        self.splits: dict[str, Split] = {name: make_split(rows) for name, rows in space.data.splits.items()}
-        self._held_out = space.held_out(selection)[1]
+        self.splits = {name: by_id(rows) for name, rows in space.data.splits.items()}
+        self._held_out, self._download = space.held_out(selection)[1], download
         for name in selection.profile.members:
             if name in space.competition.members:
                 self._add(name, ())
@@ -53,83 +66,120 @@ class Plan:
             message += f"\nTo run without {', '.join(self.refused)}: {option}--members {','.join(rest)}"
         raise InputError(message)
 
-    def is_stored(self, name: str) -> bool:
-        """Whether oof/ already holds this very member, which then needs nothing from models/."""
-        files, planned = store.paths(self.space, name), self.members[name]
-        record = store.read_record(files["record"])
-        return record.get("hash") == planned.hash and all(files[part].exists() for part in planned.jobs[0].outputs)
+    def state(self, name: str) -> State:
+        """The one rule for whether a member's files in oof/ may be used. Every command and `load` go by it."""
+        files = store.paths(self.space, name)
+        if not files["oof"].exists():
+            return "missing"
+        record = read_record(files["record"])
+        if name in self.space.competition.members:
+            current = name in self.members and record.get("hash") == self.members[name].hash
+        else:  # A teammate's, or no longer in the TOML file. Only its data can be compared.
+            current = not record or record["data"] == store.data_key(self.space, self.protocol, record["settings"])
+        if not current:
+            return "stale"
+        return "current" if store.is_whole(files, record) else "damaged"
 
     def is_finished(self, name: str) -> bool:
-        """Stored, and with no damaged weights. Absent weights are fine: oof/ may come from another machine."""
+        """Current, and with no damaged weights. Absent weights are fine: oof/ may come from another machine."""
         folders = (self.space.models / job.folder for job in self.members[name].jobs)
-        return self.is_stored(name) and all(is_fitted(folder) or not folder.exists() for folder in folders)
+        return self.state(name) == "current" and all(is_fitted(folder) or not folder.exists() for folder in folders)
 
-    def _add(self, name: str, students: tuple[str, ...]) -> None:
+    def _add(self, name: str, waiting: tuple[str, ...]) -> None:
+        """`waiting` are the members that need this one."""
         if name in self.members or name in self.refused:
             return
-        competition = self.space.competition
-        if name in students:
-            raise InputError(f"{self.space.toml}: the pseudo_labels of {name} depend on itself. Remove the circle.")
-        teachers = [
-            member
-            for teacher in competition.members[name].teachers()
-            for member in ([teacher] if teacher in competition.members else competition.profiles[teacher].members)
-        ]
+        if name in waiting:
+            raise InputError(f"{self.space.toml}: what {name} learns from depends on itself. Remove the circle.")
+        profiles, members = self.space.competition.profiles, self.space.competition.members
         try:
-            for teacher in teachers:
-                if teacher not in competition.members:
-                    raise InputError(f"Its teacher {teacher} has no fold models here. Choose another.")
-                self._add(teacher, (*students, name))
-                if teacher in self.refused:
-                    raise self.refused[teacher]
-            spec = make_spec(self.space, name)
+            factory = make_factory(self.space, name, self._download)
+            teachers = [
+                member
+                for teacher in factory.needed("predictions")
+                for member in (profiles[teacher].members if teacher in profiles.keys() - members else [teacher])
+            ]
+            upstream = [*teachers, *factory.needed("models")]
+            for member in upstream:
+                if member not in members:
+                    raise InputError(f"It learns from {member}, which has no fold models here. Choose another.")
+                self._add(member, (*waiting, name))
+                if member in self.refused:
+                    raise self.refused[member]
+            reading = _Reading(factory, self.space, self.splits)
         except InputError as error:
             self.refused[name] = error
             return
-        taught = [self.members[teacher].hash for teacher in teachers]
-        jobs = [job for fold in range(self._held_out.max() + 1) for job in self._jobs(spec, fold, taught)]
-        self.members[name] = Planned(spec, jobs, teachers)
+        hashes = [self.members[member].hash for member in upstream]
+        jobs = [job for fold in range(self._held_out.max() + 1) for job in self._jobs(reading, fold, hashes)]
+        self.members[name] = Planned(factory, jobs, teachers, upstream)
 
-    def _part(self, split: str, chosen: np.ndarray | None = None, spec: Spec | None = None) -> Part:
-        """`chosen` marks rows in the file's order. With a spec, the part has labels."""
-        source = self.space.data.splits[split]
-        rows = np.arange(len(source)) if chosen is None else np.flatnonzero(chosen[source.order])
-        if spec and spec.settings.drop_duplicates and split == "train":
-            rows = rows[~pd.Series(self._same_rows[rows]).duplicated().to_numpy()]
-        original = source.order[rows]
-        targets = spec.targets if spec else {}
-        texts = [source.first_texts[row] for row in original] if targets else []
-        labels = {name: task.as_prediction(source.labels[name][original], texts) for name, task in targets.items()}
-        return Part(split, rows, digest(source.hashes[original], labels), labels or None)
-
-    def _jobs(self, spec: Spec, fold: int, taught: list[str]) -> list[Job]:
-        outputs, dev = {"test": self._part("test")}, None
+    def _jobs(self, reading: "_Reading", fold: int, upstream_hashes: list[str]) -> list[Job]:
+        factory, outputs, dev = reading.factory, {"test": reading.to_predict("test")}, None
         if self.protocol == "dev":
-            fit, dev = [self._part("train", spec=spec)], self._part("dev", spec=spec)
-            outputs |= {"oof": self._part("dev"), "dev": self._part("dev")}
+            fit, dev = [reading.to_learn("train")], reading.to_learn("dev")
+            outputs |= {"oof": reading.to_predict("dev"), "dev": reading.to_predict("dev")}
         else:
             held = self._held_out == fold
-            fit = [self._part("train", self.space.assignment.trains(fold), spec)]
-            outputs["oof"] = self._part("train", held)
+            fit = [reading.to_learn("train", self.space.assignment.trains(fold))]
+            outputs["oof"] = reading.to_predict("train", held)
             if self.protocol == "folds+dev":
-                fit.append(self._part("dev", ~self._dev_twins.of(held), spec))
+                fit.append(reading.to_learn("dev", ~self._dev_twins.of(held)))
             elif "dev" in self.splits:
-                outputs["dev"] = self._part("dev")
-        if ranges := [task.bounds for task in spec.targets.values() if task.bounds]:  # Predictions are clipped.
+                outputs["dev"] = reading.to_predict("dev")
+        if ranges := [task.bounds for task in factory.targets.values() if task.bounds]:  # Predictions are clipped.
             outputs = {name: replace(part, key=digest(part.key, ranges)) for name, part in outputs.items()}
-        judged = dev and (dev.key, [target.metric for target in spec.targets.values()])
-        inputs = (spec.identity, fold, [part.key for part in fit], judged, taught)
+        judged = dev and (dev.key, [target.metric for target in factory.targets.values()])
+        inputs = (factory.identity, fold, [part.key for part in fit], judged, upstream_hashes)
+        starts_from = {
+            member: next(job.folder for job in self.members[member].jobs if job.fold == fold)
+            for member in factory.needed("models")
+        }
         return [
-            Job(spec, fold, seed, digest(*inputs, seed), tuple(fit), dev, outputs)
-            for seed in dict.fromkeys(spec.settings.seeds)
+            Job(factory, fold, seed, digest(*inputs, seed), tuple(fit), dev, outputs, reading.split_keys, starts_from)
+            for seed in dict.fromkeys(factory.settings.seeds)
         ]
-
-    @cached_property
-    def _same_rows(self) -> np.ndarray:
-        return same_rows(self.splits["train"].texts)
 
     @cached_property
     def _dev_twins(self) -> Twins:
         """Dev rows that share a text or a group with held-out rows would leak."""
         splits = self.space.data.splits
         return Twins(splits["train"], splits["dev"], self.space.competition, self.space.assignment.near)
+
+
+class _Reading:
+    """All that one member reads of the data. Making it checks the member's columns in every file."""
+
+    def __init__(self, factory: ModelFactory, space: Workspace, splits: dict[str, Rows]) -> None:
+        self.factory, self._sources, settings = factory, space.data.splits, factory.settings
+        if factory.needed("column"):
+            texts = {name: factory.texts(rows) for name, rows in splits.items()}
+            self._hashes = {name: row_hashes(settings, texts[name], rows) for name, rows in splits.items()}
+        else:
+            texts = {"train": splits["train"].texts}
+            self._hashes = {name: rows.hashes[rows.order] for name, rows in self._sources.items()}
+        self.split_keys = {name: digest(hashes) for name, hashes in self._hashes.items()}
+        self._weights = column_weights(settings, splits["train"].inputs)
+        self._same_rows = same_rows(texts["train"]) if settings.drop_duplicates else None
+
+    def _places(self, split: str, chosen: np.ndarray | None) -> np.ndarray:
+        """From marks on the rows in the file's order to their places by id."""
+        source = self._sources[split]
+        return np.arange(len(source)) if chosen is None else np.flatnonzero(chosen[source.order])
+
+    def to_predict(self, split: str, chosen: np.ndarray | None = None) -> Subset:
+        rows = self._places(split, chosen)
+        return Subset(split, rows, digest(self._hashes[split][rows], {}))
+
+    def to_learn(self, split: str, chosen: np.ndarray | None = None) -> Subset:
+        source, rows = self._sources[split], self._places(split, chosen)
+        if split == "train" and self._same_rows is not None:
+            rows = rows[~pd.Series(self._same_rows[rows]).duplicated().to_numpy()]
+        in_file = source.order[rows]
+        texts = [source.first_texts[row] for row in in_file]
+        targets = self.factory.targets
+        labels = {name: task.as_prediction(source.labels[name][in_file], texts) for name, task in targets.items()}
+        key = digest(self._hashes[split][rows], labels)
+        if split != "train" or self._weights is None:
+            return Subset(split, rows, key, labels)
+        return Subset(split, rows, digest(key, self._weights[rows]), labels, self._weights[rows])

@@ -7,7 +7,7 @@ import numpy as np
 
 from outfold.ensemble.weights import least_squares
 from outfold.runs import store
-from outfold.runs.job import Job, Part
+from outfold.runs.job import Job, Subset
 from outfold.runs.plan import Plan
 from outfold.tasks.ragged import average, has_label
 
@@ -21,14 +21,11 @@ def with_pseudo_labels(plan: Plan, name: str) -> list[Job]:
     if not planned.teachers:
         return planned.jobs
     rows, folds = space.held_out(plan.selection)
-    oofs = {
-        teacher: store.read(space, plan.selection, teacher, trusted=True).predictions["oof"]
-        for teacher in planned.teachers
-    }
+    oofs = {teacher: store.read(space, plan.selection, teacher).predictions["oof"] for teacher in planned.teachers}
     jobs = []
     for job in planned.jobs:
         test, labels = job.outputs["test"], {}
-        for target, task in job.spec.targets.items():
+        for target, task in job.factory.targets.items():
             teachers = [teacher for teacher in oofs if target in oofs[teacher]]
             if not teachers:
                 labels[target] = np.full((len(test.rows), task.width)[: 1 + task.has_columns], np.nan)
@@ -45,7 +42,7 @@ def with_pseudo_labels(plan: Plan, name: str) -> list[Job]:
                 for weight, teacher in zip(weights, teachers, strict=True)
             ]
             labels[target] = sum(parts[1:], parts[0])
-        jobs.append(replace(job, fit=(*job.fit, Part("test", test.rows, test.key, labels))))
+        jobs.append(replace(job, fit=(*job.fit, Subset("test", test.rows, test.key, labels))))
     return jobs
 
 

@@ -1,5 +1,6 @@
 """The members' OOF, dev and test predictions under oof/."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,16 @@ import pandas as pd
 
 from outfold.data.dataset import Rows
 from outfold.errors import InputError
-from outfold.files import digest, json_bytes, read_json, replace_set
+from outfold.files import digest, json_bytes, replace_set
+from outfold.files import write as write_file
+from outfold.runs.prediction_checks import check_labels, check_varies
+from outfold.runs.records import FORMAT, read_record
 from outfold.runs.workspace import Selection, Workspace
 from outfold.tables.cells import numbers
 from outfold.tables.checks import align, fault, require
 from outfold.tables.reading import read_table
 from outfold.tasks import Task, Values
 
-FORMAT = 1
 Predictions = dict[str, Values]  # By "oof", "test" and "dev", then by target.
 
 
@@ -31,21 +34,27 @@ def paths(space: Workspace, member: str) -> dict[str, Path]:
     return tables | {"record": space.oof / f"{member}.json"}
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    record = read_json(path) if path.exists() else {}
-    if record.get("format", FORMAT) > FORMAT:
-        raise InputError(f"{path} has format {record['format']}, from a later outfold. Upgrade outfold.")
-    return record
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()  # git may change the ends of lines.
 
 
-def data_key(space: Workspace, protocol: str, member: str) -> str:
-    """Changes whenever data that the member's predictions depend on does."""
+def is_whole(files: Mapping[str, Path], record: Mapping[str, Any]) -> bool:
+    """Whether the tables are as they were written. A teammate's, and those of release 0.2.0, have no checksums."""
+    if "checksums" not in record:
+        return not record or files["test"].exists()
+    sums = record["checksums"]
+    return all(files[part].exists() and _checksum(files[part].read_bytes()) == sums[part] for part in sums)
+
+
+def data_key(space: Workspace, protocol: str, settings: Mapping[str, Any]) -> str:
+    """Changes with the folds, the rows, and the labels that a member with these settings learns."""
+    covered = [name for name in space.data.targets if name in (settings.get("targets") or [name])]
     parts: list[Any] = [protocol, None if protocol == "dev" else space.folds[space.data.train.order]]
-    parts += filter(None, (space.data.targets[name].bounds for name in space.covers(member)))
+    parts += filter(None, (space.data.targets[name].bounds for name in covered))
     for split, rows in space.data.splits.items():
         parts.append(rows.hashes[rows.order])
         if split == "train" or (split == "dev" and protocol != "folds"):
-            parts += [rows.labels[name][rows.order] for name in space.covers(member)]
+            parts += [rows.labels[name][rows.order] for name in covered]
     return digest(*parts)
 
 
@@ -77,50 +86,22 @@ def write(
     contents: dict[Path, bytes | None] = {files["oof"]: csv_bytes(oof), files["dev"]: None}
     for part in predictions.keys() - {"oof"}:
         contents[files[part]] = csv_bytes(to_frame(space.data.splits[part].ids, predictions[part], targets))
-    contents[files["record"]] = json_bytes({"format": FORMAT, "member": member, **record})
-    replace_set(contents, space.oof / "history")
+    sums = {part: _checksum(content) for part, path in files.items() if (content := contents.get(path))}
+    about = json_bytes({"format": FORMAT, "member": member, **record, "checksums": sums})
+    if read_record(files["record"]).get("hash") == record["hash"] and is_whole(files, {"checksums": sums}):
+        write_file(files["record"], about)  # The same result, so there is nothing for the history.
+    else:
+        replace_set(contents | {files["record"]: about}, space.oof / "history")
 
 
-def is_current(space: Workspace, protocol: str, member: str, record: dict[str, Any]) -> bool:
-    """Whether the data and settings are still those of the record. The weights of a backbone are not looked at."""
-    if settings := space.competition.members.get(member):
-        # A setting that is newer than the record had its default then.
-        defaults = {key: field.default for key, field in type(settings).model_fields.items()}
-        if defaults | record["settings"] != settings.model_dump(mode="json"):
-            return False
-    return record["data"] == data_key(space, protocol, member)
+def read(space: Workspace, selection: Selection, member: str) -> Stored:
+    """A member's predictions, joined to the data by id and checked against it. `Plan.state` says if they are current.
 
-
-def current_members(space: Workspace) -> list[str]:
-    """The members whose OOF files are on today's folds, data and settings, teammates' included."""
-    names = []
-    for name in space.stored_members():
-        record = read_record(paths(space, name)["record"])
-        if "data" not in record or (
-            record["protocol"] != "dev" and is_current(space, record["protocol"], name, record)
-        ):
-            names.append(name)
-    if not names:
-        raise InputError(f"{space.oof} has no OOF file of the present data. Run: outfold train {space.reference}")
-    return names
-
-
-def read(space: Workspace, selection: Selection, member: str, trusted: bool = False) -> Stored:
-    """A member's predictions, joined to the data by id and checked against it. `trusted`: known to be current."""
+    Raises TrainingError for a teammate's model that has collapsed.
+    """
     files = paths(space, member)
-    retrain = f"Run: outfold train {space.reference} with the same options."
-    if not files["oof"].exists():
-        raise InputError(f"{files['oof']} does not exist yet. {retrain}")
     record = read_record(files["record"])
     rows, folds = space.held_out(selection)
-    if "data" in record:
-        protocol = selection.profile.protocol
-        # Members trained with and without dev have the same OOF rows, so they may be blended.
-        protocol = record["protocol"] if "dev" not in (protocol, record["protocol"]) else protocol
-        if not trusted and not is_current(space, protocol, member, record):
-            raise InputError(f"{files['oof']} comes from other data, folds or settings. {retrain}")
-    else:
-        record = {}
     oof = _read_rows(files["oof"], rows, space.data.targets)
     require(oof, ["fold"])
     if (other := numbers(oof, "fold") != folds).any():
@@ -132,6 +113,9 @@ def read(space: Workspace, selection: Selection, member: str, trusted: bool = Fa
         if part == "test" or (part in space.data.splits and files[part].exists()):
             split = space.data.splits[part]
             predictions[part] = _checked(_read_rows(files[part], split, targets), split, targets)
+    if not record:  # What outfold trained has been through these checks, or stricter ones.
+        check_labels(oof, rows, targets)
+        check_varies(predictions["oof"], rows, folds, targets)
     return Stored(predictions, record)
 
 

@@ -12,9 +12,11 @@ from outfold import console
 from outfold.errors import InputError, TrainingError
 from outfold.files import read_json
 from outfold.runs import store
-from outfold.runs.job import Features, Job, execute
+from outfold.runs.features import Features
+from outfold.runs.job import Job, execute
 from outfold.runs.plan import Plan, Planned
 from outfold.runs.pseudo import with_pseudo_labels
+from outfold.runs.records import read_record
 from outfold.tasks.ragged import average, concatenate
 
 Runner = Callable[[Sequence[Job]], Iterator[Job]]  # Yields each job as it finishes.
@@ -22,14 +24,25 @@ Runner = Callable[[Sequence[Job]], Iterator[Job]]  # Yields each job as it finis
 
 def pending(plan: Plan) -> dict[str, list[Job]]:
     """The members that are not finished, with the jobs they still need."""
-    names = {name for name in plan.members if not plan.is_finished(name)}
+    names = {name for name in plan.members if _needs_work(plan, name)}
     for name in reversed(plan.members):
-        if name in names:  # A student needs its teachers' own fold predictions.
-            names.update(plan.members[name].teachers)
+        if name in names:  # It needs their fold models, and not only their files in oof/.
+            names.update(plan.members[name].upstream)
     root = plan.space.models
     return {
-        name: [job for job in its.jobs if not job.is_done(root)] for name, its in plan.members.items() if name in names
+        name: [job for job in planned.jobs if not job.is_done(root)]
+        for name, planned in plan.members.items()
+        if name in names
     }
+
+
+def _needs_work(plan: Plan, name: str) -> bool:
+    if not plan.is_finished(name):
+        return True
+    if "checksums" in read_record(store.paths(plan.space, name)["record"]):
+        return False
+    # Release 0.2.0 kept no checksums, so its tables are made again from the jobs where those are here.
+    return all(job.is_done(plan.space.models) for job in plan.members[name].jobs)
 
 
 def check(plan: Plan) -> dict[str, list[Job]]:
@@ -38,7 +51,7 @@ def check(plan: Plan) -> dict[str, list[Job]]:
     for name, jobs in todo.items():
         try:
             if jobs:
-                plan.members[name].spec.model(plan.space.cache).check()
+                plan.members[name].factory.check(plan.space.cache)
         except InputError as error:
             plan.refused[name] = error
         except (OSError, ValueError) as error:
@@ -49,15 +62,20 @@ def check(plan: Plan) -> dict[str, list[Job]]:
     return todo
 
 
-def train(plan: Plan, todo: dict[str, list[Job]], ray_address: str | None = None) -> dict[str, str]:
-    """Returns the members that failed, with the causes."""
+def train(
+    plan: Plan,
+    todo: dict[str, list[Job]],
+    ray_address: str | None = None,
+    on_stored: Callable[[str], None] = lambda name: None,
+) -> dict[str, str]:
+    """Returns the members that failed, with the causes. `on_stored` is called with each one that is ready to blend."""
     _show(plan, todo)
     failed: dict[str, str] = {}
     with _runner(plan, ray_address if any(todo.values()) else None) as run:
         for name, planned in plan.members.items():
             try:
-                if lost := [teacher for teacher in planned.teachers if teacher in failed]:
-                    raise TrainingError(f"its teacher {lost[0]} failed")
+                if lost := [member for member in planned.upstream if member in failed]:
+                    raise TrainingError(f"it learns from {lost[0]}, which failed")
                 started = time.perf_counter()
                 if keys := {job.key for job in todo.get(name, ())}:
                     jobs = [job for job in with_pseudo_labels(plan, name) if job.key in keys]
@@ -70,6 +88,7 @@ def train(plan: Plan, todo: dict[str, list[Job]], ray_address: str | None = None
                     _gather(plan, planned)
                 else:
                     _refresh(plan, planned)
+                on_stored(name)
             except TrainingError as error:
                 failed[name] = str(error)
                 console.note(f"{name} failed and is left out: {error}")
@@ -98,9 +117,9 @@ def _show(plan: Plan, todo: dict[str, list[Job]]) -> None:
     sizes = ", ".join(f"{len(split.ids):,} {name}" for name, split in plan.splits.items())
     rows = []
     for name, planned in plan.members.items():
-        settings = planned.spec.settings
-        layers = getattr(settings, "layers", None)
-        backbone = getattr(settings, "backbone", "") + (f" {list(layers)}" if layers else "")
+        settings = planned.factory.settings
+        layers = settings.model_dump(mode="json").get("layers")
+        backbone = " ".join([*planned.factory.needed("backbone")[:1], *([str(layers)] if layers else [])])
         rows.append((name, settings.model, backbone, f"{len(todo.get(name, ()))} of {len(planned.jobs)}"))
     title = f"{plan.space.name}, {plan.selection.name}: {sizes} rows"
     console.table(title, ("member", "model", "backbone", "jobs to run"), rows)
@@ -119,7 +138,7 @@ def _gather(plan: Plan, planned: Planned) -> None:
         found = [[job.read(space.models, part) or {} for job in jobs] for jobs in alike.values()]
         predictions[part] = {
             name: concatenate([average([values[name] for values in own]) for own in found])[back]
-            for name in planned.spec.targets
+            for name in planned.factory.targets
         }
     about = [read_json(space.models / job.folder / "job.json") for job in planned.jobs]
     made = {key: about[-1][key] for key in ("hardware", "libraries")}
@@ -128,30 +147,34 @@ def _gather(plan: Plan, planned: Planned) -> None:
 
 def _refresh(plan: Plan, planned: Planned) -> None:
     """The predictions stand, but a path or a held-out label may have changed, and the files show those too."""
-    name = planned.spec.name
-    record = store.read_record(store.paths(plan.space, name)["record"])
-    if not store.is_current(plan.space, plan.protocol, name, record):
-        stored = store.read(plan.space, plan.selection, name, trusted=True)
+    name = planned.factory.name
+    record = read_record(store.paths(plan.space, name)["record"])
+    if any(record.get(key) != value for key, value in _inputs(plan, planned).items()):
+        stored = store.read(plan.space, plan.selection, name)
         _store(plan, planned, stored.predictions, {key: record[key] for key in ("hardware", "libraries", "seconds")})
 
 
+def _inputs(plan: Plan, planned: Planned) -> dict[str, Any]:
+    """The part of a member's record that says what it was made from."""
+    settings = planned.factory.settings.model_dump(mode="json")
+    return {
+        "hash": planned.hash,
+        "data": store.data_key(plan.space, plan.protocol, settings),
+        "protocol": plan.protocol,
+        "settings": settings,
+        "digests": planned.factory.digests,
+        **planned.factory.noted,
+    }
+
+
 def _store(plan: Plan, planned: Planned, predictions: store.Predictions, made: dict[str, Any]) -> None:
-    space, spec = plan.space, planned.spec
+    space, factory = plan.space, planned.factory
     rows, folds = space.held_out(plan.selection)
     scores: dict[str, list[float | None]] = {}
-    for name, task in spec.targets.items():
+    for name, task in factory.targets.items():
         answers = task.decide(predictions["oof"][name], {}, rows.inputs)
         in_folds = (folds == fold for fold in np.unique(folds))
         found = (task.score(rows.labels[name][held], answers[held], rows.inputs[held]) for held in in_folds)
         scores[name] = [None if np.isnan(score) else round(score, 6) for score in found]
-    record = {
-        "hash": planned.hash,
-        "data": store.data_key(space, plan.protocol, spec.name),
-        "protocol": plan.protocol,
-        "settings": spec.settings.model_dump(mode="json"),
-        "digests": spec.digests,
-        "fold_scores": scores,
-        **made,
-        "jobs": [job.folder for job in planned.jobs],
-    }
-    store.write(space, plan.selection, spec.name, predictions, record)
+    record = {**_inputs(plan, planned), "fold_scores": scores, **made, "jobs": [job.folder for job in planned.jobs]}
+    store.write(space, plan.selection, factory.name, predictions, record)

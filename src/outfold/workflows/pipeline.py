@@ -9,7 +9,7 @@ from outfold import config, console
 from outfold.analysis.audit import audit
 from outfold.analysis.scoreboard import show_scores
 from outfold.data.download import fetch
-from outfold.delivery import scoring, submission
+from outfold.delivery import interim, scoring, submission
 from outfold.errors import OutfoldError
 from outfold.runs import train
 from outfold.runs.blend import Blend
@@ -51,10 +51,17 @@ def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) 
         submission.submission_form(space)  # Reads and checks every file, before hours are spent on any competition.
     lost: list[str] = []
     for space, selection in work:
-        with space.exclusive():
-            lost += _run(space, selection, stages, options.ray)
+        lost += run_stages(space, selection, stages, options.ray)
     if lost:
         raise OutfoldError(f"This run lost {', '.join(lost)}, for the causes above. Run it again to retry.")
+
+
+def run_stages(
+    space: Workspace, selection: Selection, stages: Sequence[str] = STAGES, ray: str | None = None
+) -> dict[str, str]:
+    """Run these stages on one competition. Returns the members that were left out, with the causes."""
+    with space.exclusive():
+        return _run(space, selection, stages, ray)
 
 
 def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str | None) -> dict[str, str]:
@@ -70,11 +77,13 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
         if "audit" in stages or any(todo.values()):
             _audit(plan)
         if "train" in stages:
-            failed = train.train(plan, todo, ray)
+            on_stored = interim.Writer(plan, todo).add if "submit" in stages else lambda name: None
+            failed = train.train(plan, todo, ray, on_stored)
     if not {"blend", "submit", "report"} & set(stages):
         return failed
     blend = Blend(space, selection, failed)
     if "submit" in stages:
+        interim.make_way(blend)
         files += submission.write(blend)
     if "report" in stages:
         from outfold.analysis.report import write_report
@@ -83,14 +92,15 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
     show_scores(blend, _test_scores(space, files[0]) if "submit" in stages else {})
     for file in files:
         console.out.print(f"Wrote {file}")
-    return failed
+    return blend.left_out
 
 
 def _audit(plan: Plan) -> None:
-    findings, texts = audit(plan.space), plan.splits["train"].texts
-    sample, cuts = texts[:: 1 + len(texts) // _AUDITED], defaultdict(list)
+    findings, cuts = audit(plan.space), defaultdict(list)
     for name, planned in plan.members.items():
-        if cut := planned.spec.model(plan.space.cache).cut(sample):
+        texts = planned.factory.texts(plan.splits["train"])
+        sample = texts[:: 1 + len(texts) // _AUDITED]
+        if cut := planned.factory.model(plan.space.cache).cut(sample):
             cuts[f"{cut[0] / len(sample):.1%} are cut to {cut[1]} tokens"].append(name)
     if cuts:
         findings["long texts"] = "; ".join(f"{finding} ({', '.join(names)})" for finding, names in cuts.items())
@@ -99,9 +109,9 @@ def _audit(plan: Plan) -> None:
 
 def _download(space: Workspace, selection: Selection) -> None:
     competition = space.competition
-    own = set(competition.files.model_dump().values())
+    own = competition.files.model_dump().values()
     members = [competition.members[name] for name in selection.profile.members if name in competition.members]
-    needed = {name for member in members for name in member.data_files().values()}
+    needed = {need.name for member in members for need in member.needs() if need.kind == "file"}
     for name, source in competition.downloads.items():
         if name in own:
             fetch(source, space.folder / name)
