@@ -94,3 +94,29 @@ def test_the_baseline_is_the_best_constant():
     assert baseline("binary", "auc", 2) == 0.5
     assert baseline("regression", "mae") == 0.25
     assert baseline("regression", "rmse") == pytest.approx(np.nanstd(truth))
+
+
+@given(SEEDS)
+def test_the_metrics_of_label_sets_and_shares_equal_scikit_learns(seed):
+    random = np.random.default_rng(seed)
+    truth, said = np.vstack([random.random((20, 4)) < 0.3, np.eye(4)]), random.random((24, 4)) < 0.3
+    chances, shares = random.random((24, 4)), random.dirichlet(np.ones(4), 24)
+    one_hot = np.eye(4)[np.arange(24) % 4]
+    cases = [
+        (
+            "multilabel",
+            "jaccard",
+            truth,
+            said,
+            reference.jaccard_score(truth, said, average="samples", zero_division=1),
+        ),
+        ("multilabel", "micro_f1", truth, said, reference.f1_score(truth, said, average="micro")),
+        ("multilabel", "macro_f1", truth, said, reference.f1_score(truth, said, average="macro")),
+        ("multilabel", "accuracy", truth, said, reference.accuracy_score(truth, said)),
+        ("multilabel", "mean_auc", truth, chances, reference.roc_auc_score(truth, chances)),
+        ("multilabel", "log_loss", truth, chances, reference.log_loss(truth.ravel(), chances.ravel())),
+        ("one_hot", "log_loss", one_hot, shares, reference.log_loss(one_hot, shares)),
+    ]
+    for kind, metric, labels, answers, expected in cases:
+        task = make_task(kind, metric, 4, columns=list("abcd"))
+        assert scorer_of(task, labels.astype(float)).score(answers) == pytest.approx(expected), metric

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from outfold.data.dataset import read_file
+from outfold.data.dataset import read_file, read_ids
 from outfold.delivery.layout import Layout, find_sample, match_layout, unused_columns
 from outfold.errors import InputError
 from outfold.runs.workspace import Workspace
-from outfold.tables.checks import fault, require, unique_ids
+from outfold.tables.checks import fault, require
 from outfold.tables.reading import read_table
 from outfold.tasks import Task
 from outfold.tasks.ragged import has_label
@@ -41,7 +41,7 @@ def score(space: Workspace, path: Path, gold: pd.DataFrame) -> dict[str, float]:
     submission = _read(path)
     layout = match_layout(list(submission.columns), competition.id, targets, path)
     _check_header(space, layout, path, faults)
-    places = _places(submission, layout, unique_ids(gold, competition.id), Path(gold.attrs["path"]).name, faults)
+    places = _places(submission, layout, read_ids(competition, gold, "test")[0], Path(gold.attrs["path"]).name, faults)
     scores = {}
     for name, task in targets.items():
         truth = task.read_labels(gold)
@@ -92,7 +92,7 @@ def _with_inputs(space: Workspace, gold: pd.DataFrame) -> pd.DataFrame:
     if not space.has_data() or set(space.competition.input_columns) <= set(gold):
         return gold
     test = space.data.splits["test"]
-    places = test.ids.get_indexer(unique_ids(gold, space.competition.id))
+    places = test.ids.get_indexer(read_ids(space.competition, gold, "test")[0])
     if (places < 0).any():
         return gold
     return gold.assign(

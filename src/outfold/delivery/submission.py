@@ -49,7 +49,7 @@ def file_bytes(layout: Layout, table: pd.DataFrame) -> bytes:
     return table.to_json(orient="records", lines=True, force_ascii=False).encode()
 
 
-def _zipped(name: str, content: bytes) -> bytes:
+def zipped(name: str, content: bytes) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         entry = zipfile.ZipInfo(name)  # Undated, so that equal answers give equal files.
@@ -83,6 +83,6 @@ def write(blend: Blend) -> list[Path]:
     }
     path, content = space.submission(selection, form.layout.suffix), file_bytes(form.layout, blend_table(blend, form))
     contents: dict[Path, bytes | None] = {path: content, space.submission(selection, ".json"): json_bytes(record)}
-    contents[space.submission(selection, ".zip")] = _zipped(path.name, content) if space.competition.zip else None
+    contents[space.submission(selection, ".zip")] = zipped(path.name, content) if space.competition.zip else None
     replace_set(contents, space.submissions / "history")
     return [file for file, written in contents.items() if written]

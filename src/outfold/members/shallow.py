@@ -24,12 +24,15 @@ class Shallow(Model):
         self.arrays = load_file(folder / "weights.safetensors")
 
 
-def fit_classifier(model: Any, task: Task, features: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit_classifier(
+    model: Any, task: Task, features: Any, labels: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """A scikit-learn classifier's coefficients, as (features, the task's width), and its intercepts."""
+    worth = 1.0 if weights is None else weights[:, None]
     if isinstance(task.head, Softmax):
-        return _fit_shares(model, features, labels)
+        return _fit_shares(model, features, worth * labels)
     columns = labels.reshape(len(labels), -1).T
-    fitted = [_fit_shares(model, features, np.column_stack([1 - column, column])) for column in columns]
+    fitted = [_fit_shares(model, features, worth * np.column_stack([1 - column, column])) for column in columns]
     return np.column_stack([own[:, 1] for own, _ in fitted]), np.array([both[1] - both[0] for _, both in fitted])
 
 
@@ -40,7 +43,9 @@ def _fit_shares(model: Any, features: Any, shares: np.ndarray) -> tuple[np.ndarr
     coefficients, intercepts = np.zeros((features.shape[1], shares.shape[1])), np.full(shares.shape[1], _NEVER)
     intercepts[seen] = 0
     if len(seen) > 1:
-        model.fit(features if len(rows) == len(shares) else features[rows], classes, shares[rows, classes])
+        model.fit(
+            features if np.array_equal(rows, np.arange(len(shares))) else features[rows], classes, shares[rows, classes]
+        )
         fitted = seen[-len(model.coef_) :]
         coefficients[:, fitted], intercepts[fitted] = model.coef_.T, model.intercept_
     return coefficients, intercepts
