@@ -1,7 +1,9 @@
 """The decoder member, and LoRA."""
 
+import gc
 import json
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 from outfold.backbones.decoder import memory, probes
 from outfold.backbones.decoder.prompts import Prompter
+from outfold.backbones.lora import Adapted, add_lora
 from outfold.data.text import Text
 from outfold.errors import InputError
 from outfold.members.base import Context, Training
@@ -148,6 +151,33 @@ def test_without_lora_a_fold_trains_its_own_copy_and_upper_layers_are_not_loaded
     )
 
 
+def test_a_fold_and_then_the_frozen_weights_are_freed_without_the_garbage_collector(decoder):
+    preparer, model = decoder(layers=(1, 3)), decoder(layers=(1, 3))
+    items = preparer.prepare(TEXTS)
+    model.fit(items, LIKED, Training(1))
+    own = [weakref.ref(weight) for weight in model.network.parameters()]
+    shared = [weakref.ref(weight) for weight in preparer.backbone.pretrained.parameters()]
+    gc.collect()
+    gc.disable()
+    try:
+        del model
+        assert all(weight() is None for weight in own) and all(weight() is not None for weight in shared)
+        del preparer
+        assert all(weight() is None for weight in shared)
+    finally:
+        gc.enable()
+
+
+def test_a_checkpoint_that_is_stored_in_4_bits_trains_as_it_is(decoder, language_model, tokenizer, tmp_path):
+    small = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    library = transformers.AutoModelForCausalLM.from_pretrained(language_model(), quantization_config=small)
+    for part in (library, tokenizer):
+        part.save_pretrained(tmp_path / "small")
+    with pytest.raises(InputError, match="Set bits = 4"):
+        decoder(folder=tmp_path / "small").check()
+    np.testing.assert_allclose(fitted(decoder(folder=tmp_path / "small", bits=4)), fitted(decoder(bits=4)), atol=0.02)
+
+
 def test_a_cache_is_not_shared_between_openings(decoder):
     prompts = ("Is it great?\n{text}", "Is it awful?\n{text}")
     first, second = (decoder(prompt=prompt, layers=(2, 3)).prepare(TEXTS[:2])[0] for prompt in prompts)
@@ -211,7 +241,7 @@ def test_what_cannot_work_is_refused_before_training(decoder, keys, message):
 
 def test_other_checkpoints_are_refused_or_start_from_a_blank_head(decoder, checkpoint):
     for kind in ("bert", "deberta-v3"):
-        with pytest.raises(InputError, match='not a causal language model. Use model = "encoder"'):
+        with pytest.raises(InputError, match=r'not a causal language model\. Use model = "encoder"'):
             decoder(folder=checkpoint(kind)).check()
     headless = {"folder": checkpoint("llama"), "prompt": "{text}"}
     with pytest.raises(InputError, match="no chat format"):
@@ -275,3 +305,12 @@ def test_every_adapter_of_an_encoder_learns_and_nothing_else_is_stored(checkpoin
     np.testing.assert_allclose(
         other.predict(other.prepare(TEXTS))["y"], values, atol=1e-2 if name != "float32" else 1e-5
     )
+
+
+def test_an_adapted_layer_gives_what_peft_gives():
+    layer, states = torch.nn.Sequential(torch.nn.Linear(6, 5)), torch.randn(2, 3, 6)
+    add_lora([layer], 2)
+    torch.nn.init.normal_(layer[0].lora_B["default"].weight)
+    expected = super(Adapted, layer[0]).forward(states)
+    torch.testing.assert_close(layer(states), expected)
+    torch.testing.assert_close(states @ layer[0].weight.T + layer[0].bias, expected)

@@ -1,5 +1,6 @@
 """Reading a checkpoint. Whatever would otherwise train on noise, or fail half way through a run, is refused here."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from outfold.errors import InputError, OutfoldError
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # It warns of a cast in every 8-bit product.
 
 
 @contextmanager

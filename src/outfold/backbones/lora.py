@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners import lora
 from torch import Tensor, nn
@@ -11,10 +12,17 @@ _ADAPTER = "default"
 
 
 class Adapted(lora.Linear):
-    """peft's layer, for code that reads a matrix instead of calling it, as the packed encoders do."""
+    """peft's layer, with fewer passes over its output."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        frozen = self.base_layer(states)  # (..., outputs)
+        thin = self.lora_A[_ADAPTER](self.lora_dropout[_ADAPTER](states)) * self.scaling[_ADAPTER]  # (..., rank)
+        widen = self.lora_B[_ADAPTER].weight.T  # (rank, outputs)
+        return torch.addmm(frozen.flatten(0, -2), thin.flatten(0, -2), widen).view_as(frozen)
 
     @property
     def weight(self) -> Tensor:
+        """The adapted matrix, for code that reads it instead of calling the layer, as the packed encoders do."""
         return self.base_layer.weight + self.get_delta_weight(_ADAPTER)
 
 

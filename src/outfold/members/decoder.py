@@ -14,7 +14,7 @@ from outfold.errors import InputError, suggest
 from outfold.members.base import Training
 from outfold.members.neural import Neural
 from outfold.members.pretrained import CuttingSettings, FineTunedSettings, OnBackbone
-from outfold.members.questions import Question, answer_count, usual_answers, usual_question
+from outfold.members.questions import answer_count, option_labels, usual_answers, usual_prompt
 from outfold.tasks import Task, Values
 from outfold.validation import Strings
 
@@ -92,19 +92,9 @@ class Decoder(OnBackbone, Neural):
     def limit(self) -> int:
         return self._checkpoint.limit(self.settings.max_length)
 
-    @cached_property
-    def _question(self) -> Question:
-        """The prompt, and the answers of the one target that it is taken to ask about."""
-        task = self._asked
-        if self.settings.prompt is not None:
-            return Question(self.settings.prompt, usual_answers(task))
-        ending = "" if self._is_chat else _PLAIN_ENDING
-        trial = self._prompter_for("{text}" + ending)
-        question = usual_question(task, lambda answers: _problem_with_answers(answers, trial) is None)
-        return question._replace(prompt=question.prompt + ending)
-
     @property
     def _asked(self) -> Task:
+        """The target that the prompt is taken to ask about."""
         return self.targets[next(iter(self.settings.answers or self.targets))]
 
     @property
@@ -114,18 +104,26 @@ class Decoder(OnBackbone, Neural):
             raise InputError("Its backbone has no chat format. Remove chat = true, or choose an instruct model.")
         return has_format if self.settings.chat is None else self.settings.chat
 
-    def _prompter_for(self, prompt: str) -> "Prompter":
+    def _prompter_for(self, usual: str) -> "Prompter":
+        """For the member's own prompt or, if it has none, for `usual`."""
         from outfold.backbones.decoder.prompts import Prompter
 
+        prompt = self.settings.prompt or usual + ("" if self._is_chat else _PLAIN_ENDING)
         return Prompter(self._checkpoint.tokenizer, prompt, self._is_chat, self.limit)
 
     @cached_property
     def _prompter(self) -> "Prompter":
-        return self._prompter_for(self._question.prompt)
+        return self._prompter_for(usual_prompt(self._asked, self._answers[self._asked.name]))
 
     @cached_property
     def _answers(self) -> dict[str, list[str]]:
-        return self.settings.answers or {self._asked.name: self._question.answers}
+        if self.settings.answers:
+            return self.settings.answers
+        task, answers = self._asked, usual_answers(self._asked)
+        may_list = task.has_columns and self.settings.prompt is None  # Only our own prompt can explain letters.
+        if may_list and _problem_with_answers(answers, self._prompter_for("{text}")):
+            answers = option_labels(len(answers))
+        return {task.name: answers}
 
     def _answer_tokens(self) -> dict[str, list[Any]]:
         """For the targets that words can answer, those words' tokens. The other targets' heads start at zero."""
@@ -160,6 +158,7 @@ class Decoder(OnBackbone, Neural):
         return self._prompter.prompts(texts, self._answers[self._asked.name], self.settings.keep, with_opening)
 
     def cut(self, texts: Sequence[Text]) -> tuple[int, int]:
+        self._answer_tokens()  # The options need a label each.
         return sum(item.was_cut for item in self._prompts(texts, with_opening=False)), self.limit
 
     def prepare(self, texts: Sequence[Text]) -> Sequence[Any]:

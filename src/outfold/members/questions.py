@@ -1,17 +1,10 @@
 """What a decoder is asked when its settings do not say, and the words that answer it."""
 
-from collections.abc import Callable
 from string import ascii_uppercase
-from typing import NamedTuple
 
 from outfold.tasks import Task
 
 _MOST_LISTED = 60  # Classes. A longer list would crowd out the text.
-
-
-class Question(NamedTuple):
-    prompt: str
-    answers: list[str]  # One for each of the target's outputs, or no and yes. Empty where words cannot answer.
 
 
 def answer_count(task: Task) -> int:
@@ -32,17 +25,18 @@ def usual_answers(task: Task) -> list[str]:
     return list(task.classes) if task.has_columns else ["No", "Yes"]
 
 
-def usual_question(task: Task, are_tokens: Callable[[list[str]], bool]) -> Question:
+def usual_prompt(task: Task, answers: list[str]) -> str:
     """A question made of the target's name. It stands before the text, where it is computed once for all rows."""
-    name, answers = task.name.replace("_", " "), usual_answers(task)
+    name = task.name.replace("_", " ")
     if task.unit == "option":
-        return Question("Answer with the letter of the best option.\n\n{text}\n{options}", answers)
-    if not answers or len(answers) > _MOST_LISTED:
-        return Question(f"Judge this text for: {name}.\n\n{{text}}", [])
-    if not task.has_columns:
-        return Question(f'Does "{name}" apply to this text? Answer Yes or No.\n\n{{text}}', answers)
-    if are_tokens(answers):
-        return Question(f"Give this text's {name}. Answer with one of: {', '.join(answers)}.\n\n{{text}}", answers)
-    letters = option_labels(len(answers))
-    listed = "\n".join(f"{letter}. {answer}" for letter, answer in zip(letters, answers, strict=True))
-    return Question(f"Give this text's {name}. Answer with its letter.\n{listed}\n\n{{text}}", letters)
+        return "Answer with the letter of the best option.\n\n{text}\n{options}"
+    if not 0 < len(answers) == answer_count(task) <= _MOST_LISTED:
+        question = f"Judge this text for: {name}."
+    elif not task.has_columns:
+        question = f'Does "{name}" apply to this text? Answer {answers[1]} or {answers[0]}.'
+    elif answers == task.classes:
+        question = f"Give this text's {name}. Answer with one of: {', '.join(answers)}."
+    else:
+        listed = "".join(f"\n{answer}. {label}" for answer, label in zip(answers, task.classes, strict=True))
+        question = f"Give this text's {name}. Answer with its label in this list.{listed}"
+    return question + "\n\n{text}"

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
+from weakref import WeakMethod
 
 import torch
 from torch import Tensor, nn
@@ -30,14 +32,20 @@ class DecoderStack(LibraryStack):
         """Gradient checkpointing: `always`, or in the passes that would otherwise take half of the free memory."""
         most_tokens = 0 if always else free_memory() / 2 / activation_bytes(self.config) / (self.stop - self.start)
         for layer in self.layers():
-            layer.forward = partial(_checkpointed, layer.forward, most_tokens)  # type: ignore[method-assign]
+            _wrap_forward(layer, partial(_checkpointed, most_tokens))
 
     def last_states(self, batch: Packed, states: Tensor) -> Tensor:
         """The output for each row's last token, which alone has seen the whole prompt, as (rows, width)."""
         return self.class_states(batch, states, self.class_tokens(batch))
 
 
-def _checkpointed(forward: Callable[..., Any], most_tokens: float, states: Tensor, *args: Any, **kwargs: Any) -> Any:
+def _wrap_forward(module: Any, wrapper: Callable[..., Any]) -> None:
+    """Make the module call `wrapper(its own forward, ...)`. A weak link lets a fold's weights be freed at once."""
+    forward: Any = WeakMethod(module.forward)
+    module.forward = lambda *args, **kwargs: wrapper(forward(), *args, **kwargs)
+
+
+def _checkpointed(most_tokens: float, forward: Callable[..., Any], states: Tensor, *args: Any, **kwargs: Any) -> Any:
     if torch.is_grad_enabled() and states.shape[:2].numel() > most_tokens:
         forward = partial(checkpoint, forward, use_reentrant=False)
     return forward(states, *args, **kwargs)
@@ -52,21 +60,21 @@ class PackedDecoderStack(DecoderStack):
         super().__init__(model, anatomy, start, stop, dropout)
         self.opening = torch.zeros(0, self.width, device=hardware().device) if opening is None else opening
         self.model.config._attn_implementation = PACKED_ATTENTION
-        self._wanted: Tensor | None = None  # The tokens whose output is read, if not all. The backward pass needs it.
+        # The tokens whose output is read, if not all. They are kept after a pass, since checkpointing repeats it.
+        self._wanted = SimpleNamespace(tokens=None)
         for layer in self.layers():
             for name, part in layer.named_children():
                 if name in ("self_attn", "attn", "mlp"):
                     part.register_forward_pre_hook(_narrow_inputs, with_kwargs=True)
-        top: Any = self.layers()[-1].mlp
-        top.forward = partial(self._on_wanted_tokens, top.forward)
+        _wrap_forward(self.layers()[-1].mlp, partial(_on_wanted_tokens, self._wanted))
 
     def forward(self, batch: Packed, states: Tensor) -> Tensor:
-        layout, self._wanted = Layout(batch, len(self.opening)), None
+        layout, self._wanted.tokens = Layout(batch, len(self.opening)), None
         return self._run(layout, states)[layout.rows]
 
     def last_states(self, batch: Packed, states: Tensor) -> Tensor:
         layout = Layout(batch, len(self.opening))
-        self._wanted = layout.last
+        self._wanted.tokens = layout.last
         return self._run(layout, states).index_select(0, layout.last)
 
     def _run(self, layout: Layout, states: Tensor) -> Tensor:
@@ -78,12 +86,13 @@ class PackedDecoderStack(DecoderStack):
     def _tokens_of(self, batch: Packed, states: Tensor) -> Tensor:
         return states[0, len(self.opening) :][: batch.lengths.sum()]
 
-    def _on_wanted_tokens(self, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-        """No attention follows the top layer's feed-forward part, so it can skip the tokens that nobody reads."""
-        if self._wanted is None:
-            return forward(states)
-        outputs = forward(states.index_select(1, self._wanted))  # (1, rows, width)
-        return outputs.new_zeros(states.shape).index_copy(1, self._wanted, outputs)
+
+def _on_wanted_tokens(wanted: SimpleNamespace, forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+    """No attention follows the top layer's feed-forward part, so it can skip the tokens that nobody reads."""
+    if wanted.tokens is None:
+        return forward(states)
+    outputs = forward(states.index_select(1, wanted.tokens))  # (1, rows, width)
+    return outputs.new_zeros(states.shape).index_copy(1, wanted.tokens, outputs)
 
 
 def _narrow_inputs(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:

@@ -5,6 +5,7 @@ of a decoder's channels grow past what 16 bits can hold.
 """
 
 import copy
+import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ def load_language_model(folder: Path, config: Any, depth: int, bits: int) -> Lan
     """The lowest `depth` layers of the checkpoint. Those above them are never read."""
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise not_causal(config)
+    _require_stored_bits(config, bits)
     config, dtype = _lowest_layers(config, depth), _stored_dtype(config)
     with refusing(folder, "load"), torch.random.fork_rng(devices=[]):
         require_room(config, dtype, bits)
@@ -45,6 +47,16 @@ def load_language_model(folder: Path, config: Any, depth: int, bits: int) -> Lan
 
 def not_causal(config: Any) -> InputError:
     return InputError(f'Its backbone, a {config.model_type}, is not a causal language model. Use model = "encoder".')
+
+
+def _require_stored_bits(config: Any, bits: int) -> None:
+    """A checkpoint that is already quantised can be read only as it is."""
+    if not (stored := getattr(config, "quantization_config", None)):
+        return
+    if (method := stored.get("quant_method", "bitsandbytes")) != "bitsandbytes":
+        raise InputError(f"Its backbone is quantised with {method}. Choose the plain checkpoint, and set bits = 4.")
+    if bits != (stored_bits := 4 if stored.get("load_in_4bit") else 8):
+        raise InputError(f"Its backbone is stored in {stored_bits} bits. Set bits = {stored_bits}.")
 
 
 def _lowest_layers(config: Any, depth: int) -> Any:
@@ -78,7 +90,9 @@ def _quantising(bits: int) -> dict[str, Any]:
 def _set_precision(module: Any) -> None:
     in_float32 = hardware().dtype == torch.float32
     if type(module).__module__.startswith("bitsandbytes"):
-        module.__deepcopy__ = lambda _: module  # A fold's twin shares the whole module, with its scales.
+        itself = weakref.ref(module)
+        module.__deepcopy__ = lambda _: itself()  # A fold's twin shares the whole module, with its scales.
+        module.compute_dtype = hardware().dtype  # A checkpoint that is stored in 4 bits names one of its own.
         # On a CPU, the first prediction would repack the weights into a form that can no longer be trained through.
         module.support_avx512bf16_for_cpu = False
     elif isinstance(module, nn.Embedding):
