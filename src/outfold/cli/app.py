@@ -1,6 +1,8 @@
 """The `outfold` command. Everything heavy is imported inside the command that needs it, so that --help is instant."""
 
+import atexit
 import errno
+import gc
 import sys
 from typing import Annotated
 
@@ -41,6 +43,8 @@ def _with_ray_address(arguments: list[str]) -> list[str]:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(100_000)  # Importing torch and transformers otherwise spends a second in the collector.
+    atexit.register(gc.freeze)  # Python would walk their millions of objects once more on its way out.
     try:
         app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="outfold")
     except OutfoldError as error:

@@ -17,8 +17,6 @@ from outfold.runs.workspace import Workspace
 from outfold.tables.conll import write_conll
 from outfold.tasks import Task, Values
 
-_RECORDED = ("hash", "settings", "digests", "seconds", "hardware", "libraries", "jobs")
-
 
 def submission_form(space: Workspace) -> Form:
     return form_of(space.competition, space.data, find_sample(space.competition, space.folder))
@@ -68,7 +66,6 @@ def blend_table(blend: Blend, form: Form) -> pd.DataFrame:
 def write(blend: Blend) -> list[Path]:
     """Write the submission, its zip where one is wanted, and the JSON that describes the ensemble."""
     space, selection, form = blend.space, blend.selection, submission_form(blend.space)
-    members = {name: stored.record for name, stored in blend.members.items()}
     record = {
         "format": store.FORMAT,
         "competition": space.name,
@@ -79,7 +76,7 @@ def write(blend: Blend) -> list[Path]:
         "targets": {name: blend.summary(name) for name in blend.targets},
         "schema": {name: task.model_dump(mode="json") for name, task in form.targets.items()},
         "layout": form.layout.model_dump(),
-        "members": {name: {key: own[key] for key in _RECORDED if own} for name, own in members.items()},
+        **blend.provenance(),
     }
     path, content = space.submission(selection, form.layout.suffix), file_bytes(form.layout, blend_table(blend, form))
     contents: dict[Path, bytes | None] = {path: content, space.submission(selection, ".json"): json_bytes(record)}

@@ -8,7 +8,7 @@ import numpy as np
 
 from outfold.data.text import Text
 from outfold.members.neural import Neural
-from outfold.members.pretrained import FineTunedSettings, OnBackbone
+from outfold.members.pretrained import FineTunedSettings, Int8Settings, OnBackbone
 from outfold.members.token_outputs import row_prediction
 from outfold.tasks import Values
 from outfold.tasks.ragged import Ragged, has_label
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from outfold.training.network import Network
 
 
-class TokenEncoderSettings(FineTunedSettings):
+class TokenEncoderSettings(FineTunedSettings, Int8Settings):
     implementation = "outfold.members.token_encoder:TokenEncoder"
     units = ("token",)
 
@@ -45,7 +45,8 @@ class TokenEncoder(OnBackbone, Neural):
         from outfold.backbones.cache import attach_states
 
         rows = self.backbone.windows([text.parts for text in texts], self.limit)
-        attach_states([window for row in rows for window in row], self.backbone, self.layers[0], self.context.cache)
+        windows = [window for row in rows for window in row]
+        attach_states(windows, self.backbone, self.layers[0], self.context.cache, self.settings.int8)
         return [Windowed(text.parts[0], row) for text, row in zip(texts, rows, strict=True)]
 
     def build(self) -> "Network":
