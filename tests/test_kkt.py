@@ -11,13 +11,14 @@ from helpers import member, predictions
 from scipy.special import softmax
 
 from outfold.data.text import Text
+from outfold.members.base import Training
 from outfold.papers.kkt.conceptnet import Triple, read_triples
 from outfold.papers.kkt.knowledge import content_words, sentence
 from outfold.runs.spec import make_spec
 from outfold.runs.workspace import Workspace
 from outfold.training.device import hardware
 
-TOLERANCE = 2e-3 if hardware().dtype == torch.float32 else 0.1
+TOLERANCE = 2e-3  # In float32. The cached states are rounded to float16.
 VARIANTS = ["baseline", "duma", "key_turns", "knowledge", "kkt", "key_context"]
 BIKE = Text(
     ("M: Look at the girl on the bike!\nW: She is smart.", "Where are they?"),
@@ -73,16 +74,21 @@ def test_the_network_computes_the_papers_equations(project, kkt, shared):
     batch = network.collate(questions)
     scores = network(batch, network.embed(batch)).cpu()
     for question, ours in zip(questions, scores, strict=True):
-        for option in question.options:
+        for option, key, option_facts in zip(
+            question.options, question.key_tokens(), question.option_facts, strict=True
+        ):
             passage, alone = question.passages[option.passage], network.collate([question])
             states = (
                 network.stack(alone.packed, network.embed(alone)).cpu().numpy()[alone.packed.starts[option.passage] :]
             )
-            facts = ([fact.states.cpu().float().numpy() for fact in its.facts] for its in (passage, option))
-            expected = by_the_paper(weights, 4, states[passage.context], states[option.span], option.key, *facts)
+            facts = (
+                [question.encoded_facts[fact].states.cpu().float().numpy() for fact in chosen]
+                for chosen in (question.passage_facts[option.passage], option_facts)
+            )
+            expected = by_the_paper(weights, 4, states[passage.context], states[option.span], key, *facts)
             assert ours[option.place] == pytest.approx(expected, abs=1e-4)
-    options = [option for question in questions for option in question.options]
-    assert {bool(option.facts) for option in options} == {bool(option.key.all()) for option in options} == {True, False}
+    assert {bool(facts) for question in questions for facts in question.option_facts} == {True, False}
+    assert {bool(key.all()) for question in questions for key in question.key_tokens()} == {True, False}
 
 
 @pytest.mark.parametrize(
@@ -90,7 +96,7 @@ def test_the_network_computes_the_papers_equations(project, kkt, shared):
 )
 def test_padding_batch_and_option_order_change_nothing(project, kkt, variant, shared):
     model, texts = untrained(project, kkt(variant=variant, share_context=shared, max_length=48, layers=[1, 3]))
-    if model.network.head:
+    if variant != "baseline":
         torch.nn.init.normal_(model.network.head.score.weight)
     together = model.predict(model.prepare(texts))["answer"]
     assert together[-1, 1] == 0
@@ -99,6 +105,17 @@ def test_padding_batch_and_option_order_change_nothing(project, kkt, variant, sh
     np.testing.assert_allclose(alone, together, atol=TOLERANCE)
     mirrored = [text._replace(options=text.options[::-1]) for text in texts]
     np.testing.assert_allclose(model.predict(model.prepare(mirrored))["answer"][:, ::-1], together, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16"])
+def test_half_precision_stays_near_float32(project, kkt, precision, name):
+    outputs = []
+    for chosen in ("float32", name):
+        precision(chosen)
+        model, texts = untrained(project, kkt(nli_head=False))
+        outputs.append(model.predict(model.prepare(texts))["answer"])
+    assert outputs[1][-1, 1] == 0
+    assert 0 < np.abs(outputs[0] - outputs[1]).max() < 0.02
 
 
 def test_it_starts_from_what_the_nli_checkpoint_knows(project, kkt):
@@ -166,17 +183,27 @@ def test_a_run_and_its_explanation(project, kkt, checkpoint):
     assert project.table("again.csv").equals(submission)
 
 
-def test_the_papers_protocol_chooses_the_epoch_on_dev(project, kkt, checkpoint):
-    scores = []
-    for epochs in (1, 3):
-        settings = kkt(
-            backbone=checkpoint("albert"), epochs=epochs, schedule="constant", warmup=0, train_embeddings=True
-        )
-        project.use_dream(settings + '[profiles.paper]\nmembers = ["net"]\nprotocol = "dev"')
-        project.run("train")
-        scores += json.loads((project.root / "oof/toy/net.json").read_text())["fold_scores"]["answer"]
-    assert len(project.oof("net")) == 15
-    assert scores[1] >= scores[0]
+def test_training_ends_with_the_epoch_that_was_best_on_dev(project, kkt, checkpoint):
+    model, texts = untrained(project, kkt(backbone=checkpoint("albert"), epochs=3, train_embeddings=True))
+    items, verdicts, by_epoch = model.prepare(texts[:8]), iter([0.4, 0.6, 0.5]), []
+
+    def judge(trained):
+        by_epoch.append(trained.predict(items)["answer"])
+        return next(verdicts)
+
+    model.fit(items, {"answer": np.eye(3)[np.arange(8) % 3]}, Training(0, judge=judge))
+    distances = [np.abs(model.predict(items)["answer"] - chances).max() for chances in by_epoch]
+    assert distances[1] < 1e-6
+    assert min(distances[0], distances[2]) > 1e-4
+
+
+def test_the_papers_protocol_scores_on_dev(project, kkt):
+    project.use_dream(kkt() + '[profiles.paper]\nmembers = ["net"]\nprotocol = "dev"')
+    project.run("train")
+    oof = project.oof("net")
+    scores = json.loads((project.root / "oof/toy/net.json").read_text())["fold_scores"]["answer"]
+    assert len(oof) == 15
+    assert scores == pytest.approx([np.mean(predictions(oof).argmax(1) == oof["answer"])], abs=1e-6)
 
 
 def test_multiple_choice_from_a_table_with_any_number_of_options(project, checkpoint):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,8 @@ class BiLSTMNetwork(Network):
         self.vectors, self.objective, width = glove.vectors, objective, glove.vectors.shape[1]
         self.tags = nn.Parameter(0.1 * torch.randn(len(_TAGS), width))
         self.recurrent = nn.ModuleList(Bidirectional(size, settings.lstm_dropout) for size in (width, 2 * _UNITS))
+        # Left to itself, Keras takes any accelerator that it finds, even one that the rest of the network is not on.
+        self.on_device = partial(keras.device, str(hardware().device))
         keras.utils.set_random_seed(torch.initial_seed() % 2**32)
         layers = [keras.Input((2 * _UNITS,))]
         for i, units in enumerate(_DENSE):
@@ -61,7 +63,8 @@ class BiLSTMNetwork(Network):
                     lambda x: nn.functional.dropout(x, settings.dropout, self.training), lambda shape: shape
                 )
             )
-        self.dense = keras.Sequential([*layers, keras.layers.Dense(objective.width, name="output")], name="head")
+        with self.on_device():
+            self.dense = keras.Sequential([*layers, keras.layers.Dense(objective.width, name="output")], name="head")
 
     def learned(self) -> dict[str, Tensor]:
         # Keras numbers its own names across a process, so they cannot name stored weights.
@@ -75,19 +78,20 @@ class BiLSTMNetwork(Network):
         return rows, torch.from_numpy(lengths).to(hardware().device)
 
     def embed(self, batch: tuple[np.ndarray, Tensor]) -> Tensor:
-        rows, vectors = (
-            torch.from_numpy(its).to(hardware().device) for its in (batch[0], self.vectors[batch[0].clip(0)])
-        )
-        return torch.where(rows[..., None] < 0, nn.functional.embedding((-1 - rows).clamp(min=0), self.tags), vectors)
+        rows = torch.from_numpy(batch[0]).to(hardware().device)  # (texts, words)
+        vectors = torch.from_numpy(self.vectors[batch[0].clip(0)]).to(hardware().device)  # (texts, words, width)
+        tags = nn.functional.embedding((-1 - rows).clamp(min=0), self.tags)
+        return torch.where(rows[..., None] < 0, tags, vectors)
 
     def forward(self, batch: tuple[np.ndarray, Tensor], states: Tensor) -> Tensor:
         last, places = batch[1] - 1, torch.arange(states.shape[1], device=states.device)
-        mirror = torch.where(places <= last[:, None], last[:, None] - places, places)
+        mirror = torch.where(places <= last[:, None], last[:, None] - places, places)  # (texts, words)
         with torch.autocast(states.device.type, enabled=False):  # Too small to gain from 16 bits.
             for layer in self.recurrent:
                 states = layer(states, mirror)
             ends = states[torch.arange(len(last)), last, :_UNITS], states[:, 0, _UNITS:]
-            return self.dense(torch.cat(ends, -1))
+            with self.on_device():
+                return self.dense(torch.cat(ends, -1))  # From (texts, 2 * units) to (texts, outputs).
 
 
 class BiLSTM(Neural):
@@ -105,8 +109,8 @@ class BiLSTM(Neural):
     def prepare(self, texts: Sequence[Text]) -> list[np.ndarray]:
         """Rows of GloVe, with the tags and unknown words below 0. Words are split at spaces, as in the paper."""
         rows = self.glove.rows | {tag: -1 - i for i, tag in enumerate(_TAGS)}
-        words = (str(text).split()[: self.settings.max_length] or [""] for text in texts)
-        items = [np.array([rows.get(word, -1) for word in its]) for its in words]
+        split = (str(text).split()[: self.settings.max_length] or [""] for text in texts)
+        items = [np.array([rows.get(word, -1) for word in words]) for words in split]
         note(f"  GloVe covers {np.mean(np.concatenate(items) != -1):.1%} of the words in {len(items):,} texts.")
         return items
 

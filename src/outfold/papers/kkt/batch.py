@@ -1,71 +1,58 @@
-"""Questions as tensors."""
+"""A question with its key turns and facts, and a batch of them as tensors."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from outfold.backbones.packing import Packed
-from outfold.papers.kkt.inputs import Question
-from outfold.training.device import hardware
+from outfold.backbones.packing import Packed, Tokens
+from outfold.members.choice.batch import Batch, Ragged
+from outfold.members.choice.inputs import Question
 
 
-class Ragged(NamedTuple):
-    """Lists of unequal length, as (lists, longest)."""
+@dataclass
+class Reading(Question):
+    """A question with all that KKT chose for it."""
 
-    places: Tensor
-    real: Tensor
+    scores: np.ndarray  # (turns, options); NaN for a turn that was not scored.
+    key_turns: list[np.ndarray] = field(default_factory=list)  # For each option.
+    passage_facts: list[list[str]] = field(default_factory=list)
+    option_facts: list[list[str]] = field(default_factory=list)
+    encoded_facts: dict[str, Tokens] = field(default_factory=dict)
 
-    def of(self, rows: Tensor) -> Tensor:
-        return rows.index_select(0, self.places.flatten()).unflatten(0, self.places.shape)
+    def key_tokens(self) -> list[np.ndarray]:
+        """For each option, which tokens of its context are in its key turns."""
+        pairs = zip(self.options, self.key_turns, strict=True)
+        return [np.isin(self.passages[option.passage].turns, turns) for option, turns in pairs]
 
 
-class Batch:
-    """Passages and options are each numbered across all the questions."""
+class Facts(NamedTuple):
+    distinct: Packed | None  # None where no fact was found.
+    of_passages: Ragged
+    of_options: Ragged
 
-    def __init__(self, questions: Sequence[Question]) -> None:
-        self.questions = questions
-        self._passages = [passage for question in questions for passage in question.passages]
-        self._options = [option for question in questions for option in question.options]
-        self.packed = Packed([passage.tokens for passage in self._passages], hardware().device)
-        counts = [len(question.options) for question in questions]
-        firsts = np.cumsum([0, *(len(question.passages) for question in questions[:-1])])
-        owners = np.repeat(firsts, counts) + [option.passage for option in self._options]
-        self._offsets = self.packed.starts[owners]
-        self.owners = self.packed.tensor(owners)
-        self.rows = self.packed.tensor(np.repeat(np.arange(len(questions)), counts))
-        self.places = self.packed.tensor(np.array([option.place for option in self._options]))
-        self.summaries = self.packed.tensor(self._offsets + [option.summary for option in self._options])
 
-    def _ragged(self, lists: Sequence[Any]) -> Ragged:
-        lengths = np.array([len(its) for its in lists])
-        real = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-        index = np.zeros(real.shape, np.int64)
-        index[real] = np.concatenate(lists)
-        return Ragged(self.packed.tensor(index), self.packed.tensor(real))
-
-    def _spans(self, offsets: np.ndarray, spans: Sequence[range]) -> Ragged:
-        return self._ragged([np.arange(span.start, span.stop) + at for at, span in zip(offsets, spans, strict=True)])
+class KKTBatch(Batch):
+    questions: Sequence[Reading]
 
     @cached_property
-    def contexts(self) -> Ragged:
-        return self._spans(self.packed.starts, [passage.context for passage in self._passages])
+    def key_tokens(self) -> Tensor:
+        """(options, longest context)."""
+        return self.ragged([mask for reading in self.questions for mask in reading.key_tokens()]).places.bool()
 
     @cached_property
-    def answers(self) -> Ragged:
-        return self._spans(self._offsets, [option.span for option in self._options])
+    def facts(self) -> Facts:
+        encoded = {fact: tokens for reading in self.questions for fact, tokens in reading.encoded_facts.items()}
+        numbers = {fact: number for number, fact in enumerate(encoded)}
 
-    @cached_property
-    def key_turns(self) -> Tensor:
-        return self._ragged([option.key for option in self._options]).places.bool()
+        def numbered(lists: list[list[str]]) -> Ragged:
+            return self.ragged([[numbers[fact] for fact in facts] for facts in lists])
 
-    @cached_property
-    def facts(self) -> tuple[Packed | None, Ragged, Ragged]:
-        """The distinct facts, then those of each passage and of each option."""
-        lists = [[its.facts for its in self._passages], [its.facts for its in self._options]]
-        distinct = {id(fact): fact for owners in lists for facts in owners for fact in facts}
-        number = {key: i for i, key in enumerate(distinct)}
-        passages, options = (self._ragged([[number[id(fact)] for fact in facts] for facts in its]) for its in lists)
-        return Packed(list(distinct.values()), self.packed.device) if distinct else None, passages, options
+        return Facts(
+            Packed(list(encoded.values()), self.packed.device) if encoded else None,
+            numbered([facts for reading in self.questions for facts in reading.passage_facts]),
+            numbered([facts for reading in self.questions for facts in reading.option_facts]),
+        )

@@ -1,5 +1,7 @@
 """Why KKT answered a question as it did, in the form of the paper's Table 5."""
 
+from itertools import chain
+
 import numpy as np
 
 from outfold import console
@@ -12,7 +14,7 @@ from outfold.runs.workspace import Selection, Workspace
 
 def explain(space: Workspace, selection: Selection, id: str) -> None:
     declared = space.competition.members
-    able = {name: its for name in selection.profile.members if isinstance(its := declared.get(name), KKTSettings)}
+    able = {name: own for name in selection.profile.members if isinstance(own := declared.get(name), KKTSettings)}
     if not able:
         raise InputError(f"{selection.name} has no kkt member. Choose one with --profile or --members.")
     split = next((name for name, rows in space.data.splits.items() if id in rows.ids), None)
@@ -36,20 +38,19 @@ def explain(space: Workspace, selection: Selection, id: str) -> None:
     turns = [(turn, *(cell(i, option) for option in range(len(numbers)))) for i, turn in enumerate(text.turns)]
     console.table(f"{id} ({split}), as {member} reads it. * marks key turns", ("turn", *numbers), turns)
     if able[member].uses("knowledge"):
-        facts = [("dialogue", "; ".join(dict.fromkeys(fact for its in reading.passage_facts for fact in its)))]
-        facts += [
-            (f"option {number}", "; ".join(its)) for number, its in zip(numbers, reading.option_facts, strict=True)
-        ]
+        facts = [("dialogue", "; ".join(dict.fromkeys(chain(*reading.passage_facts))))]
+        for number, retrieved in zip(numbers, reading.option_facts, strict=True):
+            facts.append((f"option {number}", "; ".join(retrieved)))
         console.table("Facts", ("for", "retrieved"), facts)
     part = "oof" if split == selection.held_out else split
     stored = [name for name in selection.profile.members if name in space.stored_members()]
     found = {name: store.read(space, selection, name).predictions.get(part) for name in stored}
-    said = {name: its[target][row] for name, its in found.items() if its}
+    said = {name: predictions[target][row] for name, predictions in found.items() if predictions}
     answer = rows.labels[target][row] if rows.labels else np.nan
     options = [
         (
             f"{place}. {text.options[place]}" + (" (right)" if place == answer else ""),
-            *(f"{its[place]:.3f}" for its in said.values()),
+            *(f"{chances[place]:.3f}" for chances in said.values()),
         )
         for place in text.offered
     ]

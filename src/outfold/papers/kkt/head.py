@@ -7,21 +7,23 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from outfold.backbones.packed.attention import additive
-from outfold.papers.kkt.batch import Batch, Ragged
+from outfold.members.choice.batch import Ragged, masked_mean
+from outfold.papers.kkt.batch import Facts, KKTBatch
 
 
 class Projected(NamedTuple):
     """Sequences after the attention's projections, so that one projection serves every call that reads them."""
 
     qkv: Tensor  # (sequences, length, 3 * width)
-    real: Tensor
+    real: Tensor  # (sequences, length): false for padding
 
     def take(self, rows: Tensor) -> "Projected":
+        """A passage for each option. Unless contexts are shared, there is one already."""
         return self if len(rows) == len(self.real) else Projected(self.qkv.index_select(0, rows), self.real[rows])
 
 
-def masked_mean(states: Tensor, real: Tensor) -> Tensor:
-    return (states * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
+def _gather(projected: Tensor, lists: Ragged) -> Projected:
+    return Projected(lists.of(projected), lists.real)
 
 
 class Head(nn.Module):
@@ -33,7 +35,8 @@ class Head(nn.Module):
         self.score = nn.Linear((4 if key_turns or knowledge else 2) * width, 1, bias=False)
 
     def attend(self, queries: Projected, keys: Projected) -> Tensor:
-        """Equation 1. Where there is nothing to attend to, the result is 0."""
+        """Equation 1, as (sequences, queries' length, width). Where there is nothing to attend to, it is 0."""
+        # Each of the three is (sequences, heads, length, width / heads).
         query = queries.qkv.unflatten(-1, (3, self.heads, -1)).unbind(2)[0].transpose(1, 2)
         _, key, value = keys.qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
         mixed = F.scaled_dot_product_attention(query, key, value, additive(keys.real[:, None, None], query))
@@ -43,34 +46,32 @@ class Head(nn.Module):
         """Equation 3."""
         return Projected(self.project(self.attend(queries, keys)), queries.real)
 
-    def duma(self, context: Projected, answer: Projected) -> Tensor:
-        """Equation 4, with its second line as the authors' code has it."""
-        both = ((context, answer), (answer, context))
-        return torch.cat([masked_mean(self.attend(one, other), one.real) for one, other in both], -1)
+    def duma(self, context: Projected, hypothesis: Projected) -> Tensor:
+        """Equation 4, with its second line as the authors' code has it. It gives (options, 2 * width)."""
+        both_ways = ((context, hypothesis), (hypothesis, context))
+        return torch.cat([masked_mean(self.attend(one, other), one.real) for one, other in both_ways], -1)
 
-    def _facts(self, batch: Batch, like: Tensor) -> list[Projected]:
-        """Equation 2, gathered for each passage and for each option."""
-        packed, *lists = batch.facts
-        vectors = like.new_zeros(1, like.shape[-1])
-        if packed is not None:
-            facts = Projected(packed.pad(self.project(packed.cached_states())), packed.real)
-            vectors = masked_mean(self.attend(facts, facts), facts.real)
-        return self._gather(self.project(vectors), *lists)
+    def fact_vectors(self, facts: Facts, states: Tensor) -> Tensor:
+        """Equation 2, as (distinct facts, width)."""
+        if (packed := facts.distinct) is None:
+            return states.new_zeros(1, states.shape[-1])  # For the padding to point at.
+        tokens = Projected(packed.pad(self.project(packed.cached_states())), packed.real)
+        return masked_mean(self.attend(tokens, tokens), tokens.real)
 
-    @staticmethod
-    def _gather(rows: Tensor, *lists: Ragged) -> list[Projected]:
-        return [Projected(its.of(rows), its.real) for its in lists]
-
-    def forward(self, batch: Batch, states: Tensor) -> Tensor:
-        """One score for each option."""
-        passage, answer = self._gather(self.project(states), batch.contexts, batch.answers)
+    def forward(self, batch: KKTBatch, states: Tensor) -> Tensor:
+        """From (tokens, width) to one score for each option."""
+        projected = self.project(states)  # (tokens, 3 * width)
+        passage, hypothesis = _gather(projected, batch.contexts), _gather(projected, batch.hypotheses)
         context, refined = passage.take(batch.owners), []
         if self.key_turns:
-            refined.append(self.duma(self.refine(context, Projected(context.qkv, batch.key_turns)), answer))
+            refined.append(self.duma(self.refine(context, Projected(context.qkv, batch.key_tokens)), hypothesis))
         if self.knowledge:
-            passage_facts, answer_facts = self._facts(batch, states)
-            known = self.refine(passage, passage_facts).take(batch.owners)
-            refined.append(self.duma(known, self.refine(answer, answer_facts)))
-        outputs = [self.duma(context, answer), *([self.fuse(torch.cat(refined, -1))] if refined else [])]
+            facts = self.project(self.fact_vectors(batch.facts, states))  # (distinct facts, 3 * width)
+            known_context = self.refine(passage, _gather(facts, batch.facts.of_passages)).take(batch.owners)
+            known_hypothesis = self.refine(hypothesis, _gather(facts, batch.facts.of_options))
+            refined.append(self.duma(known_context, known_hypothesis))
+        outputs = [self.duma(context, hypothesis)]  # Each is (options, 2 * width).
+        if refined:
+            outputs.append(self.fuse(torch.cat(refined, -1)))  # Equation 5.
         with torch.autocast(states.device.type, enabled=False):
             return self.score(torch.cat(outputs, -1).float())[:, 0]

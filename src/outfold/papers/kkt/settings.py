@@ -1,27 +1,14 @@
-"""The settings of the members that read a question with options."""
+"""The settings of the KKT member."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import model_validator as validator
 
-from outfold.members.pretrained import FineTunedSettings, PretrainedSettings
+from outfold.members.choice.settings import ChoiceEncoderSettings
+from outfold.members.choice.settings import NLISettings as NLISettings
 
-
-class ChoiceSettings(PretrainedSettings):
-    """How a question with options becomes tokens."""
-
-    units = ("option",)
-
-    max_length: int = Field(512, ge=32)
-    layers: tuple[NonNegativeInt, PositiveInt] | None = None
-    share_context: bool = False
-    speakers: dict[str, str] = {}
-
-
-class NLISettings(ChoiceSettings):
-    implementation = "outfold.members.nli:NLI"
-
-
+# The parts that each variant adds to the multiple-choice encoder.
 _VARIANTS = {
     "baseline": (),
     "duma": ("duma",),
@@ -32,7 +19,7 @@ _VARIANTS = {
 }
 
 
-class KKTSettings(ChoiceSettings, FineTunedSettings):
+class KKTSettings(ChoiceEncoderSettings):
     implementation = "outfold.papers.kkt.model:KKT"
 
     variant: Literal["baseline", "duma", "key_turns", "knowledge", "kkt", "key_context"] = "kkt"
@@ -41,9 +28,6 @@ class KKTSettings(ChoiceSettings, FineTunedSettings):
     knowledge: str = "conceptnet"
     facts: PositiveInt = 30
     min_weight: NonNegativeFloat = 1.0
-    nli_head: bool = True
-    batch_size: PositiveInt = 16
-    head_lr: PositiveFloat = 1e-4
 
     def uses(self, part: str) -> bool:
         return part in _VARIANTS[self.variant]
@@ -53,3 +37,9 @@ class KKTSettings(ChoiceSettings, FineTunedSettings):
 
     def backbones(self) -> dict[str, str]:
         return super().backbones() | ({"scorer": self.scorer} if self.uses("scorer") else {})
+
+    @validator(mode="after")
+    def _pools_by_itself(self) -> Self:
+        if self.uses("duma") and self.pooling != "cls":
+            raise ValueError(f"the {self.variant} variant does its own pooling; remove pooling")
+        return self

@@ -9,10 +9,10 @@ import numpy as np
 from outfold.console import progress
 from outfold.data.text import Text
 from outfold.files import cached, digest
-from outfold.members.overlap import OptionScorer
-from outfold.papers.kkt.entailment import Judge, require_nli_head
-from outfold.papers.kkt.inputs import Question
-from outfold.papers.kkt.reader import Reader
+from outfold.members.choice.entailment import Judge, require_nli_head
+from outfold.members.choice.inputs import Question
+from outfold.members.choice.overlap import OptionScorer
+from outfold.members.choice.reader import Reader
 
 _CHUNK = 512
 
@@ -30,8 +30,8 @@ class NLI(Reader, OptionScorer):
         def make(chunk: list[Question], path: Path) -> None:
             width = max(option.place for question in chunk for option in question.options) + 1
             logits = np.full((len(chunk), width, 2), np.nan)
-            for row, question, its in zip(logits, chunk, judge()(chunk), strict=True):
-                row[[option.place for option in question.options]] = its
+            for row, question, verdicts in zip(logits, chunk, judge()(chunk), strict=True):
+                row[[option.place for option in question.options]] = verdicts
             np.save(path, logits)
 
         items: list[np.ndarray] = []

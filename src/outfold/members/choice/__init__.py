@@ -1,0 +1,1 @@
+"""The members that score each option of a multiple-choice question."""

@@ -1,0 +1,68 @@
+"""The settings of the members for multiple choice. Reading them needs no torch."""
+
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
+from pydantic import model_validator as validator
+
+from outfold.config import Member
+from outfold.members.pretrained import FineTunedSettings, PretrainedSettings
+
+Keep = Literal["relevant", "start", "end", "both"]
+
+
+class OverlapSettings(Member):
+    implementation = "outfold.members.choice.overlap:Overlap"
+    units = ("option",)
+
+
+class ChoiceLinearSettings(Member):
+    implementation = "outfold.members.choice.linear:ChoiceLinear"
+    units = ("option",)
+
+    word_ngrams: PositiveInt = 2
+    c: PositiveFloat = 1.0
+
+
+class ReaderSettings(PretrainedSettings):
+    """How a question with options becomes tokens."""
+
+    units = ("option",)
+
+    max_length: int = Field(512, ge=32)
+    keep: Keep = "relevant"
+    layers: tuple[NonNegativeInt, PositiveInt] | None = None
+    share_context: bool = False
+    speakers: dict[str, str] = {}
+
+
+class NLISettings(ReaderSettings):
+    implementation = "outfold.members.choice.nli:NLI"
+
+
+class ChoiceEncoderSettings(ReaderSettings, FineTunedSettings):
+    implementation = "outfold.members.choice.encoder:ChoiceEncoder"
+
+    pooling: Literal["cls", "query", "mean"] = "cls"
+    nli_head: bool = True
+    batch_size: PositiveInt = 16
+    head_lr: PositiveFloat = 1e-4
+
+    @validator(mode="after")
+    def _each_option_has_a_state(self) -> Self:
+        if self.share_context and self.pooling == "query":
+            raise ValueError("pooling = 'query' gives all options of a shared context one state; choose cls or mean")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """KKT's baseline is this very model, so the two have one stored form and share their finished jobs."""
+        stored_as = {"model": "kkt", "variant": "baseline"} if self.model == "choice_encoder" else {}
+        return dump(self) | stored_as
