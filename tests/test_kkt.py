@@ -14,7 +14,7 @@ from outfold.data.text import Text
 from outfold.members.base import Training
 from outfold.papers.kkt.conceptnet import Triple, read_triples
 from outfold.papers.kkt.knowledge import content_words, sentence
-from outfold.runs.spec import make_spec
+from outfold.runs.model_factory import make_factory
 from outfold.runs.workspace import Workspace
 from outfold.training.device import hardware
 
@@ -39,7 +39,7 @@ def kkt(checkpoint):
 def untrained(project, members):
     project.use_dream(members)
     space = Workspace(project.toml, project.root)
-    model = make_spec(space, "net").model(space.cache)
+    model = make_factory(space, "net").model(space.cache)
     torch.manual_seed(0)
     model.network = model.build().to(hardware().device).eval()
     return model, [*space.data.train.texts[:8], BIKE, NO_FACTS]
@@ -268,7 +268,7 @@ def test_it_never_runs_without_knowledge(project, kkt, content, words):
 )
 def test_the_papers_examples_on_the_real_components(tmp_path):
     space = Workspace("dream", tmp_path, Path(os.environ["OUTFOLD_DATA"]))
-    model = make_spec(space, "xsmall-kkt").model(space.cache)
+    model = make_factory(space, "xsmall-kkt").model(space.cache)
     rows = space.data.train
     row = next(i for i, text in enumerate(rows.texts) if "my cooking" in text.turns[0] and "think of" in text.question)
     (reading,) = model.read([rows.texts[row]], score_all=True)

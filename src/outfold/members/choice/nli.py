@@ -25,6 +25,7 @@ class NLI(Reader, OptionScorer):
     def prepare(self, texts: Sequence[Text]) -> list[np.ndarray]:
         questions, start = self.compose(texts), self.layers[0]
         self.attach(questions)
+        version = [self.settings.version, "int8"] if self.settings.int8 else self.settings.version
         judge = cache(lambda: Judge(self.backbone, start))
 
         def make(chunk: list[Question], path: Path) -> None:
@@ -39,7 +40,7 @@ class NLI(Reader, OptionScorer):
             for chunk in (questions[first : first + _CHUNK] for first in range(0, len(questions), _CHUNK)):
                 tokens = np.concatenate([passage.tokens.ids for question in chunk for passage in question.passages])
                 places = [[option.place for option in question.options] for question in chunk]
-                key = digest(self.settings.version, self.backbone.digest, start, tokens, places)
+                key = digest(version, self.backbone.digest, start, tokens, places)
                 items.extend(cached(self.context.cache / "nli" / f"{key}.npy", partial(make, chunk), np.load))
                 advance(len(chunk))
         return items

@@ -62,7 +62,7 @@ class Reader(OnBackbone):
     def attach(self, questions: Sequence[Question]) -> None:
         """Give each passage what the frozen layers make of it."""
         passages = [passage.tokens for question in questions for passage in question.passages]
-        attach_states(passages, self.backbone, self.layers[0], self.context.cache)
+        attach_states(passages, self.backbone, self.layers[0], self.context.cache, self.settings.int8)
 
     def _tokenized(self, texts: Sequence[Text]) -> tuple[Composer, list[Wording]]:
         composer = Composer(self.backbone, self.limit, self.settings.share_context, self.settings.keep)

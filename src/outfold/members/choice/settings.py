@@ -7,13 +7,14 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializationInfo,
     SerializerFunctionWrapHandler,
     model_serializer,
 )
 from pydantic import model_validator as validator
 
 from outfold.config import Member
-from outfold.members.pretrained import FineTunedSettings, PretrainedSettings
+from outfold.members.pretrained import FineTunedSettings, Int8Settings
 
 Keep = Literal["relevant", "start", "end", "both"]
 
@@ -31,7 +32,7 @@ class ChoiceLinearSettings(Member):
     c: PositiveFloat = 1.0
 
 
-class ReaderSettings(PretrainedSettings):
+class ReaderSettings(Int8Settings):
     """How a question with options becomes tokens."""
 
     units = ("option",)
@@ -62,7 +63,8 @@ class ChoiceEncoderSettings(ReaderSettings, FineTunedSettings):
         return self
 
     @model_serializer(mode="wrap")
-    def _as_stored(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """KKT's baseline is this very model, so the two have one stored form and share their finished jobs."""
-        stored_as = {"model": "kkt", "variant": "baseline"} if self.model == "choice_encoder" else {}
-        return dump(self) | stored_as
+    def _as_hashed(self, dump: SerializerFunctionWrapHandler, asked: SerializationInfo) -> dict[str, Any]:
+        """Jobs are named by the dump without defaults. KKT's baseline is this very model, and has the same jobs."""
+        if asked.exclude_defaults and self.model == "choice_encoder":
+            return dump(self) | {"model": "kkt", "variant": "baseline"}
+        return dump(self)

@@ -7,9 +7,10 @@ import numpy as np
 from outfold import console
 from outfold.errors import InputError, suggest
 from outfold.papers.kkt.settings import KKTSettings
-from outfold.runs import store
-from outfold.runs.spec import make_spec
-from outfold.runs.workspace import Selection, Workspace
+from outfold.runs.model_factory import make_factory
+from outfold.runs.results import Results
+from outfold.runs.selection import Selection
+from outfold.runs.workspace import Workspace
 
 
 def explain(space: Workspace, selection: Selection, id: str) -> None:
@@ -23,12 +24,12 @@ def explain(space: Workspace, selection: Selection, id: str) -> None:
     from outfold.papers.kkt import model as kkt
 
     member = max(able, key=lambda name: able[name].uses("key_turns") + able[name].uses("knowledge"))
-    rows, spec = space.data.splits[split], make_spec(space, member)
-    row, (target,) = rows.ids.get_loc(id), spec.targets
-    model, text = spec.model(space.cache), rows.texts[row]
+    rows, factory = space.data.splits[split], make_factory(space, member)
+    row, (target,) = rows.ids.get_loc(id), factory.targets
+    model, text = factory.model(space.cache), factory.texts(rows)[row]
     assert isinstance(model, kkt.KKT)
     model.check()
-    (reading,) = model.read(spec.clean([text], space.cache), score_all=True)
+    (reading,) = model.read(factory.clean([text], space.cache), score_all=True)
     numbers = [str(place) for place in text.offered]
 
     def cell(turn: int, option: int) -> str:
@@ -44,7 +45,8 @@ def explain(space: Workspace, selection: Selection, id: str) -> None:
         console.table("Facts", ("for", "retrieved"), facts)
     part = "oof" if split == selection.held_out else split
     stored = [name for name in selection.profile.members if name in space.stored_members()]
-    found = {name: store.read(space, selection, name).predictions.get(part) for name in stored}
+    results = Results(space, selection)
+    found = {name: results.read(name).predictions.get(part) for name in stored}
     said = {name: predictions[target][row] for name, predictions in found.items() if predictions}
     answer = rows.labels[target][row] if rows.labels else np.nan
     options = [
