@@ -32,7 +32,7 @@ def find_files(folder: Path) -> dict[str, Path]:
     found = {}
     for role in ("train", "test", "dev", "sample_submission"):
         if named := [path for path in tables if _role(path) == role]:
-            found[role] = _best(named, role)
+            found[role] = _best(named, role, found.get("train"))
     if "test" not in found and "train" in found and "dev" in found:
         found["test"] = found.pop("dev")
     unnamed = [path for path in tables if _role(path) is None and path.suffix.lower() != ".txt"]
@@ -68,11 +68,12 @@ def _role(path: Path) -> str | None:
     return next((role for role, pattern in _ROLES.items() if re.search(pattern, _stem(path))), None)
 
 
-def _best(paths: list[Path], role: str) -> Path:
-    """The file named just for its role, or else the largest: the others are usually side tables."""
+def _best(paths: list[Path], role: str, train: Path | None) -> Path:
+    """The file named for its role as the training file is, or else the largest: the others are side tables."""
+    expected = _stem(train).replace("train", role) if train else role
 
-    def merit(path: Path) -> tuple[bool, int, int]:
-        return _stem(path) == role, -len(path.parts), path.stat().st_size
+    def merit(path: Path) -> tuple[bool, bool, int, int]:
+        return _stem(path) == expected, _stem(path) == role, -len(path.parts), path.stat().st_size
 
     return max(paths, key=merit)
 

@@ -31,7 +31,7 @@ def find_headers(paths: Mapping[str, Path], labels: list[str], encoding: str, qu
         for sort, columns in _by_sort(tables[split]).items():
             known = lent.get(sort) or (labels if sort == "label" and len(labels) == len(columns) else [])
             for place, column in enumerate(columns):
-                named[column] = known[place] if place < len(known) else f"{sort}{place + 1 if place else ''}"
+                named[column] = known[place] if place < len(known) else f"{sort}{place + 1}" if columns[1:] else sort
         headers[split] = [named[column] for column in tables[split]]
     return headers
 
@@ -45,9 +45,12 @@ def _numbered(row: list[str]) -> list[str]:
 
 
 def _by_sort(table: pd.DataFrame) -> dict[str, list[str]]:
-    sorts: dict[str, list[str]] = {"id": [], "text": [], "label": []}
-    for column in table:
-        look = look_at(table[column])
+    sorts: dict[str, list[str]] = {"id": [], "text": [], "label": [], "note": []}
+    looks = {column: look_at(table[column]) for column in table}
+    for column, look in looks.items():
         is_id = not sorts["id"] and can_be_ids(table[column])
-        sorts["id" if is_id else "text" if look.is_text and look.variety > 0.1 else "label"].append(column)
+        sorts["id" if is_id else "text" if look.is_text and look.variety > 0.1 else "note"].append(column)
+    # Where some of the other columns are numbers, those are the labels.
+    sorts["label"] = [column for column in sorts["note"] if looks[column].numeric > 0.5] or sorts["note"]
+    sorts["note"] = [column for column in sorts["note"] if column not in sorts["label"]]
     return sorts

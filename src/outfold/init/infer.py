@@ -7,7 +7,7 @@ import numpy as np
 from outfold.errors import InputError
 from outfold.init.case import Case
 from outfold.init.columns import is_named_like_folds
-from outfold.init.inputs import by_length, choose_group, choose_texts
+from outfold.init.inputs import by_length, choose_group, choose_texts, without_markup
 from outfold.init.kinds import Target, check_metric, find_targets, suits
 from outfold.init.roles import find_ids, find_label_columns, find_options, is_withheld
 from outfold.tasks import KINDS
@@ -25,6 +25,7 @@ def infer(case: Case) -> dict[str, Any]:
     inputs = [column for column in others if not is_withheld(case, column)]
     inputs = [column for column in inputs if case.dev is None or column in case.dev]
     case.left_out |= {column: _why_unusable(case, column) for column in others if column not in inputs}
+    inputs = without_markup(case, inputs)
     options = find_options(case, inputs)
     if not (longest := by_length(case, [column for column in inputs if column not in options])):
         raise InputError(f"{case.both} share no column of text. Check that they belong together.")

@@ -1,8 +1,11 @@
 """Which columns the models read, and which one groups the rows."""
 
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 
+from outfold.data.text import words
 from outfold.init import evidence
 from outfold.init.case import Case
 from outfold.init.columns import as_numbers, is_blank, is_named_like_an_id, is_named_like_folds, some_of
@@ -13,6 +16,7 @@ _SURE = 2.5  # Standard errors.
 _USEFUL = 0.003  # Of the labels' variance.
 _TELLING_FALL = 0.02  # The same.
 _FEWEST_GROUPS = 3
+_PHRASE_WORDS = 4
 
 
 def by_length(case: Case, columns: list[str]) -> list[str]:
@@ -29,7 +33,8 @@ def choose_texts(case: Case, main: str, columns: list[str], signal: np.ndarray) 
     texts, doubtful = [], []
     for column in columns:
         look = case.looks[column]
-        is_peer = look.is_text and look.filled > 0.95 and look.words > case.looks[main].words / 2
+        is_title = look.words >= 2.5 and look.variety > 0.3
+        is_peer = look.is_text and look.filled > 0.95 and (is_title or look.words > case.looks[main].words / 2)
         if column == main:
             texts.append(column)
             case.decide("text", column, f"the main text, of {look.words:.0f} words a row")
@@ -47,22 +52,41 @@ def choose_texts(case: Case, main: str, columns: list[str], signal: np.ndarray) 
         return texts
     rows = evidence.some_rows(len(signal))
     trial = evidence.Trial(case.train.iloc[rows], signal[rows])
+    are_phrases = all(case.looks[column].words < _PHRASE_WORDS for column in texts)
     best = trial.predictions(_main_first(main, texts))
     for column in doubtful[:_MOST_TRIED]:
         tried = trial.predictions([*_main_first(main, texts), column])
-        gain = trial.gain(tried, best)
+        gain, alone = trial.gain(tried, best), evidence.gain_of_categories(case.train[column], signal)
+        # A linear model misses how a category changes what a text means, and a category costs only a few tokens.
+        is_category = case.looks[column].filled > 0.9 and case.looks[column].variety < 0.2 and gain.sureness > -_SURE
         if _helps(gain):
-            texts, best = [*texts, column], tried
-            case.decide("text", column, f"a quick linear model gains {gain} with it")
-        elif case.looks[column].filled > 0.9 and _helps(
-            alone := evidence.gain_of_categories(case.train[column], signal)
-        ):
-            # A linear model misses how a category changes the meaning of a text, and it costs only a few tokens.
-            texts.append(column)
-            case.decide("text", column, f"its values alone predict the labels ({alone})")
+            reason = f"a quick linear model gains {gain} with it"
+        elif is_category and _helps(alone):
+            reason = f"its values alone predict the labels ({alone})"
+        elif is_category and are_phrases:
+            reason = f"short phrases need their context, and it does a quick linear model no harm ({gain})"
         else:
             case.left_out[column] = f"a quick linear model gains nothing sure from it ({gain})"
+            continue
+        texts, best = [*texts, column], tried
+        case.decide("text", column, reason)
     return texts
+
+
+def without_markup(case: Case, columns: list[str]) -> list[str]:
+    """Less the columns that only repeat another with marks added, such as a sentence's parse."""
+    prose = [column for column in columns if case.looks[column].is_prose]
+    rows = some_of(case.train).iloc[::20]
+    cut = {column: [words(cell) for cell in rows[column]] for column in prose}
+    for marked, plain in permutations(prose, 2):
+        is_longer = 1.2 < rows[marked].str.len().sum() / max(rows[plain].str.len().sum(), 1) < 5
+        has_brackets = rows[marked].str.match(r"[(<\[]").all() and not rows[plain].str.match(r"[(<\[]").all()
+        covered = [
+            len(set(own) - set(other)) <= len(own) / 5 for own, other in zip(cut[plain], cut[marked], strict=True)
+        ]
+        if is_longer and has_brackets and np.mean(covered) > 0.9:
+            case.left_out[marked] = "it repeats another column, with marks added"
+    return [column for column in columns if column not in case.left_out]
 
 
 def _helps(gain: evidence.Gain) -> bool:
@@ -75,9 +99,8 @@ def _main_first(main: str, texts: list[str]) -> list[str]:
 
 def is_placeholder(case: Case, texts: list[str]) -> bool:
     """Whether the test file's rows are copies of training rows, as in a competition whose real test is hidden."""
-    shown = pd.util.hash_pandas_object(case.test[texts], index=False)
-    copied = shown.isin(pd.util.hash_pandas_object(case.train[texts], index=False)).mean()
-    hashes = pd.util.hash_pandas_object(case.train[texts], index=False)
+    shown, hashes = (pd.util.hash_pandas_object(table[texts], index=False) for table in (case.test, case.train))
+    copied = shown.isin(hashes).mean()
     if is_copy := copied > 0.8 > hashes.duplicated(keep=False).mean():
         case.decide(
             "test file", "a placeholder", f"{copied:.0%} of its rows are in train, so it says nothing of groups"

@@ -118,8 +118,9 @@ def _of_tokens(case: Case, column: str) -> Target | None:
     counts = np.array([len(split_list(cell, style)) for cell in rows[column]])
     for words in (name for name in case.train if name != column and name in case.test and counts.mean() > 2):
         words_style = list_style(rows[words])
-        matches = np.mean(counts == [len(split_list(cell, words_style)) for cell in rows[words]]) > 0.95
-        if matches and case.looks[words].is_text and words != "trailing_whitespace":
+        lists = [split_list(cell, words_style) for cell in rows[words]]
+        is_varied = len({item for own in lists[:200] for item in own}) > 2  # Not a list of flags.
+        if is_varied and np.mean(counts == list(map(len, lists))) > 0.95 and _has_few_tags(rows[column], style):
             has_entities = rows[column].str.contains(r"\b[BI]-").any()
             usual, signal = "entity_f1" if has_entities else "accuracy", np.zeros((len(cells), 1))
             return Target(column, [column], "tags", usual, f"one for each item of {words}", signal, text=words)
@@ -127,6 +128,11 @@ def _of_tokens(case: Case, column: str) -> Target | None:
         share = (cells.str.len() / case.train[text].str.len().clip(lower=1)).to_numpy(float)[:, None]
         return Target(column, [column], "span", "word_jaccard", f"each is a piece of {text}", share, text=text)
     return None
+
+
+def _has_few_tags(cells: pd.Series, style: str) -> bool:
+    tags = [tag for cell in cells for tag in split_list(cell, style)]
+    return len(set(tags)) < max(20, len(tags) / 20)
 
 
 def _one_column(case: Case, cells: pd.Series, options: list[str], texts: list[str], alone: bool) -> Target:

@@ -4,12 +4,13 @@ import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from outfold.config import MODELS, Competition, Member, settings_class
+from outfold.config import Competition, Member, settings_class
 from outfold.config.models import FOR_UNIT
 from outfold.data.dataset import Dataset
 from outfold.data.text import words
@@ -61,8 +62,8 @@ class Planner:
         shorter = [length for length in recipes.MAX_LENGTHS[::-1] if max(128, longest // 2) <= length < longest]
         attempts = [
             (steps, backbone, length)
+            for backbone in recipes.BACKBONES[self.family]
             for steps in ([recipes.GPU_STEPS, cpu_steps] if self.machine.is_gpu else [cpu_steps])
-            for backbone in self._backbones(self.family)
             for length in (longest, *shorter)
         ]
         for steps, backbone, length in attempts:
@@ -71,15 +72,11 @@ class Planner:
         else:
             return self
         for step in steps[1:]:
-            second = self._backbones(recipes.SECOND_OPINION.get(self.family, ""))[:2]
+            second = recipes.BACKBONES.get(recipes.SECOND_OPINION.get(self.family, ""), [])[:2]
             plan = plan._with(step, second if step.second else [backbone], length) or plan
-        if self.machine.is_gpu and "decoder" in MODELS and self.work.unit in settings_class("decoder").units:
+        if self.machine.is_gpu and find_spec("peft") and self.work.unit in settings_class("decoder").units:
             plan = plan._with(recipes.DECODER_STEP, recipes.DECODERS, length) or plan
         return plan._with_more_seeds()
-
-    def _backbones(self, family: str) -> list[str]:
-        larger = recipes.GPU_BACKBONES.get(family, []) if self.machine.is_gpu else []
-        return [*larger, *recipes.BACKBONES.get(family, [])]
 
     def _with(self, step: recipes.Step, backbones: list[str], max_length: int) -> "Planner | None":
         for backbone in backbones:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-# For each sort of input, the backbones from the strongest to the cheapest.
+# For each sort of input, the backbones from the strongest to the cheapest. Each has its size in `cost.SHAPES`.
 BACKBONES = {
     "english": ["FacebookAI/roberta-large", "FacebookAI/roberta-base", "sentence-transformers/all-MiniLM-L6-v2"],
     "pairs": [
@@ -12,11 +12,9 @@ BACKBONES = {
     ],
     "multilingual": ["FacebookAI/xlm-roberta-base", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"],
 }
-# Tried first on a GPU.
-GPU_BACKBONES = {"multilingual": ["FacebookAI/xlm-roberta-large"]}
 # A second family, whose errors differ from the first's.
 SECOND_OPINION = {"english": "pairs", "pairs": "english"}
-DECODERS = ["Qwen/Qwen2.5-1.5B-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
+DECODERS = ["HuggingFaceTB/SmolLM2-360M-Instruct"]
 
 
 class Step(NamedTuple):

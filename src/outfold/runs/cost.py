@@ -33,7 +33,6 @@ SHAPES = {
     "sentence-transformers/all-MiniLM-L6-v2": Shape(6, 384, 30_000),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": Shape(12, 384, 250_000),
     "HuggingFaceTB/SmolLM2-360M-Instruct": Shape(32, 960),
-    "Qwen/Qwen2.5-1.5B-Instruct": Shape(28, 1536, 152_000, 1.7),
 }
 
 # The share of a plain matrix product's speed that each kind of work reaches, on a CPU and on a GPU.

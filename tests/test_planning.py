@@ -1,0 +1,97 @@
+"""The cost model and the planner, on machines that are described and not measured."""
+
+import tomllib
+
+import numpy as np
+import pytest
+from helpers import LINEAR
+from hypothesis import given
+from hypothesis import strategies as st
+
+from outfold.errors import InputError
+from outfold.init.planning import Planner, family_of, parse_budget
+from outfold.members.encoder import EncoderSettings
+from outfold.runs import cost
+from outfold.runs.workspace import Workspace
+from outfold.training.machine import Machine
+
+CPU, GPU = Machine("cpu", 9e11, 2, 16e9), Machine("gpu", 5e13, 4, 15e9, is_gpu=True)
+
+
+def workload(rows=8000, length=30, unit="row"):
+    return cost.Workload(np.full(10, length), rows, rows // 4, 4 if unit == "option" else 1, 5, unit, 1)
+
+
+def planned(work, machine=CPU, seconds=2700, disk=1e11, family="english"):
+    return Planner(work, machine, seconds, disk, family).filled()
+
+
+@given(
+    st.integers(100, 200_000),
+    st.integers(5, 2000),
+    st.sampled_from(["row", "option", "token"]),
+    st.sampled_from([CPU, GPU]),
+    st.integers(10, 30_000),
+    st.sampled_from([1e8, 1e11]),
+)
+def test_a_plan_starts_with_tfidf_and_keeps_to_time_and_disk(rows, length, unit, machine, seconds, disk):
+    plan = planned(workload(rows, length, unit), machine, seconds, disk)
+    needed = cost.total(plan.costs().values())
+    assert next(iter(plan.members)) == "tfidf"
+    assert len(plan.members) == 1 or (needed.seconds <= seconds and needed.disk <= disk)
+
+
+@pytest.mark.parametrize("unit", ["row", "option", "token"])
+@pytest.mark.parametrize("seconds", [1200, 2700, 7200])
+def test_a_plan_uses_most_of_its_budget(unit, seconds):
+    assert cost.total(planned(workload(unit=unit), seconds=seconds).costs().values()).seconds > 0.6 * seconds
+
+
+def test_a_cpu_gets_one_layer_of_a_large_model_and_a_gpu_all_of_it():
+    on_cpu, on_gpu = planned(workload()).members, planned(workload(), GPU).members
+    assert on_cpu["roberta-large-16"]["layers"] == [16, 17]
+    assert "layers" not in on_gpu["roberta-large"]
+    assert all(keys["keep"] == "both" for keys in (on_cpu | on_gpu).values() if "backbone" in keys)
+
+
+def test_a_layer_cache_is_paid_for_once_and_finished_jobs_cost_nothing():
+    member = EncoderSettings(model="encoder", backbone="FacebookAI/roberta-large", layers=(16, 17))
+    both = cost.estimate({"a": member, "b": member}, workload(), CPU)
+    assert both["b"].seconds < both["a"].seconds / 2 and both["b"].disk < both["a"].disk
+    assert cost.estimate({"a": member, "b": member}, workload(), CPU, {"a": 0}) == {
+        "a": cost.Cost(0, 0, both["a"].memory),
+        "b": both["b"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("sentence", "family"),
+    [
+        ("this is the film that we all wanted to see for a long time", "english"),
+        ("das ist der Film den wir alle schon seit langer Zeit sehen wollten", "multilingual"),
+        ("これは私たちがずっと見たかった映画です", "multilingual"),
+    ],
+)
+def test_the_language_chooses_the_backbones(project, sentence, family):
+    for name in ("train.csv", "dev.csv", "test.csv"):
+        project.save(name, project.table(name).assign(text=sentence))
+    assert family_of(Workspace(project.toml, project.root).data) == family
+
+
+def test_budgets_are_times():
+    assert [parse_budget(budget) for budget in ("90s", "20m", "1h30m", "1.5 h")] == [90, 1200, 5400, 5400]
+    with pytest.raises(InputError, match="20m"):
+        parse_budget("20")
+
+
+def test_plan_adds_a_profile_and_keeps_what_the_user_wrote(project, monkeypatch):
+    monkeypatch.setattr("outfold.workflows.starting.measure", lambda: CPU)
+    project.configure("# My own note.\n" + LINEAR)
+    for profile in ("long", "again"):
+        project.run("plan", "--budget", "2h", "--profile", profile)
+    written = tomllib.loads(project.toml.read_text())
+    assert "# My own note." in project.toml.read_text()
+    assert written["members"]["tfidf"]["char_ngrams"] == 0
+    assert written["profiles"]["quick"] == ["tfidf"]
+    assert written["profiles"]["long"] == written["profiles"]["again"] == list(written["members"])
+    assert "already has the profile" in project.refusal("plan", "--budget", "2h", "--profile", "long")
