@@ -174,7 +174,7 @@ def test_a_folder_without_headers_or_ids_is_read_whole_and_left_untouched(projec
 
 def test_init_writes_here_when_the_data_is_read_only(project, monkeypatch, tmp_path_factory):
     monkeypatch.chdir(here := tmp_path_factory.mktemp("here"))
-    monkeypatch.setattr("os.access", lambda path, mode: False)
+    monkeypatch.setattr("outfold.workflows.starting.is_writable", lambda path: False)
     files = [project.root / name for name in ("train.csv", "test.csv", "dev.csv")]
     assert project.call("init", *files[:2], "--dev", files[2]).code == 0
     assert tomllib.loads((here / "competition.toml").read_text())["files"]["dev"] == files[2].resolve().as_posix()

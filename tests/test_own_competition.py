@@ -12,7 +12,7 @@ from helpers import LINEAR, member, reviews
 ROWS = reviews(150).assign(other=reviews(150, 1)["text"], topic=np.arange(150) // 5, lang="en")
 ROWS = ROWS.assign(
     grade=ROWS["mood"].map({"sad": 1, "flat": 2, "glad": 4}),
-    rude=1 - ROWS["liked"],
+    rude=(ROWS["mood"] == "sad").astype(int),
     spam=ROWS["liked"].map({0: "ham", 1: "spam"}),
 )
 
@@ -39,7 +39,7 @@ def test_init_then_run_gives_a_submission_like_the_sample(project, inputs, sampl
     project.toml.unlink()
     assert project.call("init", *files, "--output", project.toml).code == 0
     written = tomllib.loads(project.toml.read_text())
-    assert {name: (its["kind"], its["metric"]) for name, its in written["targets"].items()} == expected
+    assert {name: (keys["kind"], keys["metric"]) for name, keys in written["targets"].items()} == expected
     assert written["text"] == (["text", "other"] if "other" in inputs else "text")
     assert written["folds"].get("group") == ("topic" if "topic" in inputs else None)
     project.run("run", "--members", "tfidf")

@@ -1,5 +1,6 @@
 import csv
 import functools
+import gzip
 import hashlib
 import http.server
 import threading
@@ -131,3 +132,50 @@ def test_downloads_are_checked(project, tmp_path_factory):
         project.run("folds", "--download")
         server.shutdown()
     assert len(project.table("folds/toy.csv")) == 90
+
+
+WORDS = st.text(st.sampled_from("ab'é😀\"#,"), min_size=1, max_size=5)
+SENTENCES = st.lists(st.lists(WORDS, min_size=1, max_size=4), min_size=1, max_size=5)
+
+
+@given(SENTENCES, st.sampled_from(["t.csv.gz", "t.csv.zip", "t.jsonl", "t.json", "t.parquet", "t.xlsx"]))
+def test_every_format_gives_the_dataframes_table(tmp_path_factory, sentences, name):
+    path = tmp_path_factory.mktemp("table") / name
+    frame = pd.DataFrame({"id": [f"0{i}" for i in range(len(sentences))], "text": list(map(" ".join, sentences))})
+    if "json" in name:
+        frame.to_json(path, orient="records", lines=name.endswith("l"))
+    else:
+        {"parquet": frame.to_parquet, "xlsx": frame.to_excel}.get(name[2:], frame.to_csv)(path, index=False)
+    assert tables.read_table(path, ["id", "text"]).to_numpy().tolist() == frame.to_numpy().tolist()
+
+
+@given(SENTENCES, st.booleans())
+def test_a_tsv_that_never_quotes_keeps_its_rows_with_or_without_a_header(tmp_path_factory, sentences, has_header):
+    path, texts = tmp_path_factory.mktemp("table") / "t.tsv.gz", ['"opens', *map(" ".join, sentences), 'closes"']
+    lines = ["id\ttext\ty"] * has_header + [f"r{i}\t{text}\t1" for i, text in enumerate(texts)]
+    path.write_bytes(gzip.compress("\n".join(lines).encode()))
+    names = ["id", "text", "y"]
+    assert list(tables.read_table(path, names, header=() if has_header else names)["text"]) == texts
+
+
+@given(SENTENCES, st.sampled_from("\t "), st.sampled_from(["\n", "\r\n"]))
+def test_any_words_survive_a_conll_file(tmp_path_factory, sentences, separator, line_end):
+    path = tmp_path_factory.mktemp("table") / "t.conll"
+    blocks = ["".join(f"{word}{separator}O{line_end}" for word in words) for words in sentences]
+    path.write_bytes(line_end.join(blocks).encode())
+    assert [cell.split("\n") for cell in tables.read_table(path)["words"]] == sentences
+
+
+def test_each_file_may_name_its_ids_or_have_none(project):
+    project.save("train.csv", project.table("train.csv").rename(columns={"id": "key"}))
+    project.save("dev.csv", project.table("dev.csv").drop(columns="id"))
+    assert "no column 'id'" in project.refusal()
+    project.configure(LINEAR, HEAD.replace("[files]", '[files]\nids = { train = "key", dev = "" }'))
+    splits = Workspace(project.toml, project.root).data.splits
+    assert {name: rows.ids[1] for name, rows in splits.items()} == {"train": "r001", "dev": "1", "test": "t001"}
+
+
+def test_a_row_of_totals_is_refused(project):
+    with (project.root / "train.csv").open("a") as file:
+        file.write("Total,,,4.5,\n")
+    assert "line 92: id is 'Total'" in project.refusal()

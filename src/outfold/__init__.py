@@ -6,18 +6,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from outfold.analysis.study import Study, load
     from outfold.api import Run, fit
-    from outfold.config import Member
+    from outfold.config.member import Member
+    from outfold.data.text import Text
     from outfold.members.base import Model
+    from outfold.members.pooled_model import PooledModel
 
 __version__ = "0.2.0"
-__all__ = ["Member", "Model", "Run", "Study", "fit", "load"]
+__all__ = ["Member", "Model", "PooledModel", "Run", "Study", "Text", "fit", "load"]
 _HOMES = {
     "Member": "config.member",
     "Model": "members.base",
-    "Study": "analysis.study",
-    "load": "analysis.study",
+    "PooledModel": "members.pooled_model",
     "Run": "api",
+    "Study": "analysis.study",
+    "Text": "data.text",
     "fit": "api",
+    "load": "analysis.study",
 }
 
 

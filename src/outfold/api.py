@@ -1,7 +1,7 @@
 """`outfold.fit`: a whole run on DataFrames."""
 
 import csv
-import tempfile
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from outfold.analysis.study import Study
+from outfold.data.dataset import read_frame
 from outfold.delivery.inference import from_submission
 from outfold.errors import InputError
 from outfold.files import digest, write
@@ -93,17 +94,15 @@ class Run(Study):
         Example:
             run.predict(pd.DataFrame({"id": [1], "text": ["A fine film."]}))
         """
-        with tempfile.TemporaryDirectory() as folder:
-            rows, answers = Path(folder, "frame.csv"), Path(folder, "answers.csv")
-            rows.write_bytes(_csv(frame, "frame").encode())
-            from_submission(self._space, None, self._chosen).write_predictions(rows, answers)
-            return self._read(answers)
+        ensemble = from_submission(self._space, None, self._chosen)
+        answers = ensemble.predict(read_frame(ensemble.competition, frame, "frame"))
+        return self._read(io.StringIO(answers.to_csv(index=False)))
 
-    def _read(self, path: Path) -> pd.DataFrame:
+    def _read(self, file: Path | io.StringIO) -> pd.DataFrame:
         """Columns that the user gave as strings or lists come back so: the id 007 stays as it is."""
         first = {column: cells.dropna().iloc[0] for column, cells in self._example.items() if cells.notna().any()}
         kinds = {column: str for column, cell in first.items() if isinstance(cell, str)}
-        table = pd.read_csv(path, dtype=kinds, keep_default_na=False, skip_blank_lines=False)
+        table = pd.read_csv(file, dtype=kinds, keep_default_na=False, skip_blank_lines=False)
         lists = [column for column in table if pd.api.types.is_list_like(first.get(column))]
         return table.assign(**{column: table[column].astype(str).map(str.splitlines) for column in lists})
 

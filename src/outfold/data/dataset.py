@@ -13,11 +13,12 @@ import pandas as pd
 from outfold.config import Competition
 from outfold.data.text import Text
 from outfold.errors import InputError
-from outfold.tables.checks import require, unique_ids
+from outfold.tables.checks import fault, require, unique_ids
 from outfold.tables.reading import read_table, table_from_frame
 from outfold.tasks import Task, Values
 from outfold.tasks.ragged import flat, has_label
 
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 # Readers of files that are no tables, by the unit of the tasks they serve. Each gives None for any other file.
 _OWN_FORMATS = {"option": ["outfold.papers.kkt.dream:read_if_dream"]}
 
@@ -117,6 +118,8 @@ def make_rows(
     require(table, competition.input_columns)
     if labelled and (table[competition.text] == "").all(axis=None):
         raise InputError(f"{table.attrs['path']}: {competition.text[0]} is empty on every row. Check the column.")
+    if ids[-1].casefold().rstrip(":") in _TOTALS and (table[competition.text].iloc[-1] == "").all():
+        raise fault(table, competition.id, table.index[-1:], "and has no text: a spreadsheet's total. Remove the row.")
     task = next(iter(targets.values()))  # One that reads the inputs in its own way is the only target.
     parts = zip(task.first_texts(table), *(table[column].tolist() for column in competition.text[1:]), strict=True)
     texts = [Text(*pair) for pair in zip(parts, task.options_of(table), strict=True)]

@@ -5,6 +5,7 @@ from pathlib import Path
 from outfold.config import Download
 from outfold.console import note
 from outfold.errors import InputError
+from outfold.files import retried
 
 
 def fetch(source: Download, path: Path) -> None:
@@ -16,7 +17,10 @@ def fetch(source: Download, path: Path) -> None:
     note(f"Downloading {source.url}")
     pooch.get_logger().setLevel("WARNING")
     try:
-        pooch.retrieve(source.url, source.sha256, path.name, path.parent, progressbar=True)
+        retried(
+            lambda: pooch.retrieve(source.url, source.sha256, path.name, path.parent, progressbar=True),
+            is_passing=lambda error: isinstance(error, OSError),
+        )
     except ValueError:
         raise InputError(f"{source.url} does not match its checksum. Get {path} from another source.") from None
     except OSError as error:

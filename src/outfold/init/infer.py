@@ -49,12 +49,7 @@ def infer(case: Case) -> dict[str, Any]:
         folds = {"count": min(_FOLDS, case.train[group].nunique()), "group": group}
         case.left_out.pop(group, None)
     named = {"id": ids["test"]} if ids["test"] else {}
-    # With no `id` key, a column called id would be used wherever there is one.
-    differing = {
-        split: column
-        for split, column in ids.items()
-        if column != ids["test"] or (not column and "id" in getattr(case, split))
-    }
+    differing = {split: column for split, column in ids.items() if column != ids["test"] or not column}
     files = {"ids": differing} if differing else {}
     return named | {"text": texts if texts[1:] else texts[0], "files": files, "folds": folds, "targets": tables}
 

@@ -116,7 +116,8 @@ def _of_tokens(case: Case, column: str) -> Target | None:
     rows, cells = some_of(case.train), case.train[column]
     style = list_style(rows[column])
     counts = np.array([len(split_list(cell, style)) for cell in rows[column]])
-    for words in (name for name in case.train if name != column and name in case.test and counts.mean() > 2):
+    shared = [name for name in case.train if name != column and name in case.test and counts.mean() > 2]
+    for words in sorted(shared, key=lambda name: list_style(rows[name]) == "a b"):  # True lists before plain texts.
         words_style = list_style(rows[words])
         lists = [split_list(cell, words_style) for cell in rows[words]]
         is_varied = len({item for own in lists[:200] for item in own}) > 2  # Not a list of flags.

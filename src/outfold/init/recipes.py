@@ -43,7 +43,7 @@ CPU_STEPS = {
     "row": [
         Step("encoder", 16 / 24, _ONE_LAYER),
         Step("frozen", 16 / 24, [{"head": "svr"}]),
-        Step("encoder", 16 / 24, _several((6, 3), (4, 3), (4, 2), (3, 2), (2, 2))),
+        Step("encoder", 16 / 24, _several((6, 3), (4, 3), (4, 2), (3, 2), (2, 2), (2, 1))),
         Step("encoder", 14 / 24, [_STRONG]),
         Step("encoder", 18 / 24, [_STRONG]),
         Step("encoder", 16 / 24, [_STRONG], second=True),
@@ -51,11 +51,14 @@ CPU_STEPS = {
         Step("encoder", 16 / 24, _several((6, 3), (4, 2)), second=True),
     ],
     "option": [
-        Step("encoder", 16 / 24, _several((8, 2), (6, 2), (4, 2), (4, 1), (3, 1), (2, 1))),
-        Step("encoder", 16 / 24, _several((4, 2), (2, 1), (1, 2))),
+        Step("encoder", 16 / 24, _several((1, 2), (1, 1))),
+        Step("encoder", 1, _several((8, 2), (5, 2), (5, 1), (4, 1), (3, 1))),  # Up to the checkpoint's own NLI head.
+        Step("encoder", 16 / 24, _several((4, 2), (3, 1), (2, 2), (2, 1))),
+        Step("encoder", 20 / 24, _several((1, 2))),
+        Step("encoder", 12 / 24, _several((1, 2))),
     ],
     "token": [
-        Step("encoder", 14 / 24, _several((6, 4), (4, 4), (4, 3), (3, 3), (2, 3), (2, 2), (1, 2))),
+        Step("encoder", 14 / 24, _several((6, 4), (4, 4), (4, 3), (3, 3), (2, 3), (2, 2), (1, 3), (1, 2))),
         Step("encoder", 16 / 24, _several((4, 3), (2, 3), (1, 3), (1, 2))),
         Step("encoder", 14 / 24, _several((4, 3), (2, 3)), second=True),
     ],

@@ -70,7 +70,7 @@ def read_delimited(
 def header_cells(source: Source, quotes: bool) -> list[str]:
     """The row that would be taken for the header."""
     best = _find_header(source, (), quotes)
-    return _parse(source, best.delimiter, quotes, most=HEADER_WITHIN)[0][-best.earliness]
+    return _first_rows(source, best.delimiter, quotes)[0][-best.earliness]
 
 
 def unify_line_ends(cells: pd.Series) -> pd.Series:
@@ -112,11 +112,19 @@ def _parse(
     return records, None
 
 
+def _first_rows(source: Source, delimiter: str, quotes: bool) -> tuple[Records, InputError | None]:
+    """The rows among which the header is. A stray quote in a tab-separated file must not hide them."""
+    records, error = _parse(source, delimiter, quotes, most=HEADER_WITHIN)
+    if error and delimiter == "\t" and b"\t" in source.content:
+        records = _parse(source, delimiter, quotes=False, most=HEADER_WITHIN)[0]
+    return records, error
+
+
 def _find_header(source: Source, wanted: Collection[str], quotes: bool) -> _Header:
     """The first row to name the most wanted columns, or else to span the table."""
     candidates, first_error = [], None
     for delimiter in ",;\t|":
-        records, error = _parse(source, delimiter, quotes, most=HEADER_WITHIN)
+        records, error = _first_rows(source, delimiter, quotes)
         first_error = first_error or error
         filled = [sum(map(bool, cells)) for cells in records.values()]
         widths = Counter(map(len, records.values()))

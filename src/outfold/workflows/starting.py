@@ -1,6 +1,5 @@
 """Setting a competition up: `init`, `plan`, and finding the competition in a download."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from outfold.config.loading import BUILT_IN, built_in_names, from_tables
 from outfold.data.dataset import load_dataset
 from outfold.delivery.layout import find_sample, form_of
 from outfold.errors import InputError
-from outfold.files import write
+from outfold.files import is_writable, write
 from outfold.init.case import Case
 from outfold.init.download import find_files, unpack
 from outfold.init.headers import find_headers
@@ -44,7 +43,7 @@ class Hints:
 def init(files: Mapping[str, Path], output: Path | None, hints: Hints, workdir: Path = Path()) -> Path:
     """Write the TOML file for these files, which are named by their keys under [files]."""
     home = files["train"].absolute().parent
-    path = output or (home if os.access(home, os.W_OK) else Path()) / TOML
+    path = output or (home if is_writable(home) else Path()) / TOML
     if path.exists():
         raise InputError(f"{path} already exists. Remove it, or choose another --output.")
     name = plain_name(home.name if path.name == TOML else path.stem)
@@ -124,7 +123,7 @@ def _set_up(source: Path, hints: Hints, workdir: Path) -> str:
     if is_zip and not folder.exists():
         unpack(source, folder)
     # A download is left as it is unless the run's own files go there, or into a folder above it.
-    is_ours = folder.resolve().is_relative_to(workdir.resolve()) and os.access(folder, os.W_OK)
+    is_ours = folder.resolve().is_relative_to(workdir.resolve()) and is_writable(folder)
     elsewhere = workdir / "input" / name / TOML
     path = folder / TOML if is_ours or (folder / TOML).exists() else elsewhere
     if path.exists():
