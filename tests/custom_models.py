@@ -6,8 +6,10 @@ import signal
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 import outfold
+from outfold.members.pooled_model import PooledModel
 
 
 class Neighbours(outfold.Model):
@@ -35,9 +37,54 @@ class Neighbours(outfold.Model):
             os.kill(os.getpid(), signal.SIGINT if fault == "interrupt" else signal.SIGKILL)
         self.constant = fault == "collapses" or (fault == "collapses once" and self.first_time("collapsed"))
         self.items = items
-        self.labels = {name: np.where(np.isnan(its), np.nanmean(its, 0), its) for name, its in labels.items()}
+        self.labels = {
+            name: np.where(np.isnan(values), np.nanmean(values, 0), values) for name, values in labels.items()
+        }
 
     def predict(self, items):
         shared = np.array([[0 if self.constant else len(item & other) for other in self.items] for item in items])
         nearest = np.argsort(-shared, kind="stable")[:, : self.settings.k]
-        return {name: its[nearest].mean(1) for name, its in self.labels.items()}
+        return {name: values[nearest].mean(1) for name, values in self.labels.items()}
+
+
+class Columns(outfold.Model):
+    """Predicts `stars` as the column `size`, and keeps what it was given."""
+
+    class Settings(outfold.Member):
+        targets: list[str] | None = ["stars"]
+        lowercase: bool = True
+        layers: int = 3
+        table: str = "offset.txt"
+
+        def data_files(self):
+            return {"table": self.table}
+
+    def prepare(self, texts):
+        assert all(text.id and str(text).islower() for text in texts)
+        return sparse.coo_matrix([[float(text.columns["size"])] for text in texts])
+
+    def fit(self, items, labels, training):
+        self.weights, self.losses = training.weights, [(1, np.float32(0.5))]
+
+    def predict(self, items):
+        assert isinstance(items, list)
+        return {"stars": sparse.vstack(items).toarray()[:, 0] + float(self.context.files["table"].read_text())}
+
+
+class Follower(Neighbours):
+    """Takes over the model that the member `mine` fitted on the same fold."""
+
+    class Settings(Neighbours.Settings):
+        def starts_from(self):
+            return ["mine"]
+
+    def fit(self, items, labels, training):
+        self.load(training.starts_from["mine"])
+
+
+class OnStates(PooledModel):
+    def fit(self, items, labels, training):
+        self.slope = np.linalg.lstsq(np.array(items), np.nan_to_num(labels["stars"], nan=2.5), rcond=1e-2)[0]
+
+    def predict(self, items):
+        return {"stars": np.array(items) @ self.slope}

@@ -186,8 +186,8 @@ def test_the_dev_protocols(project):
     project.configure(
         LINEAR
         + "".join(
-            f'[profiles.{name}]\nmembers = ["tfidf"]\nprotocol = "{its}"\n'
-            for name, its in (("a", "dev"), ("b", "folds+dev"))
+            f'[profiles.{name}]\nmembers = ["tfidf"]\nprotocol = "{protocol}"\n'
+            for name, protocol in (("a", "dev"), ("b", "folds+dev"))
         )
     )
     project.run("run", "--profile", "a")

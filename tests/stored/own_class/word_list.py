@@ -1,0 +1,1 @@
+GOOD = {"great", "lovely", "fine", "superb"}
