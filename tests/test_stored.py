@@ -58,7 +58,8 @@ def contents(folder):
 
 def test_an_edited_helper_module_is_stale_for_every_command(project):
     write_counter(project, "great")
-    project.run()
+    project.run("train")
+    project.run("submit")
     write_counter(project, "awful")
     assert "stale" in project.run("status").out.splitlines()[2]
     assert "outfold train" in project.refusal("submit")
@@ -112,7 +113,11 @@ def test_reading_commands_write_nothing_to_a_read_only_folder(project, monkeypat
     project.run("clean")
     shutil.rmtree(project.root / "oof/toy/blends")
     before, access = contents(project.root), os.access  # File modes would not stop root.
-    monkeypatch.setattr(os, "access", lambda path, mode: access(path, mode) and project.root not in Path(path).parents)
+    monkeypatch.setattr(
+        os,
+        "access",
+        lambda path, mode: access(path, mode) and not (mode & os.W_OK and Path(path).is_relative_to(project.root)),
+    )
     project.run("status")
     assert "blend" in load(project).leaderboard().index
     predict(project, tmp_path_factory.mktemp("elsewhere") / "again.csv")
@@ -224,6 +229,7 @@ def test_a_users_class_stored_by_0_2_0_opens_whole(project):
         project.run("train")
         project.run("submit")
     assert project.jobs() == jobs
+    assert not (project.root / "oof/toy/history").exists()
     (project.root / "word_list.py").write_text('GOOD = {"great"}\n')
     assert "2 of 2" in project.run("train").out
 

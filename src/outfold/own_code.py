@@ -95,15 +95,17 @@ def _make_importable(source: Path) -> None:
             _folders.append(folder)
             sys.path[:] = [place for place in sys.path if place != folder]
             sys.path.insert(next((i for i, place in enumerate(sys.path) if place in _folders), len(sys.path)), folder)
-        loaders = (ExtensionFileLoader, EXTENSION_SUFFIXES), (_SourceOnlyLoader, [".py"])
+    loaders = (ExtensionFileLoader, EXTENSION_SUFFIXES), (_SourceOnlyLoader, [".py"])
+    for folder in map(str, {*helpers.values(), *(file.parent for file in helpers)}):
         sys.path_importer_cache[folder] = FileFinder(folder, *loaders)
     now = {
         ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__"): (file, digest_file(file))
         for file, folder in helpers.items()
     }
     if any(_imported.get(name, state) != state for name, state in now.items()):
-        for name in now:
-            sys.modules.pop(name, None)
+        # Their packages too, which hold on to them.
+        for name in [name for name in sys.modules if any(f"{own}.".startswith(f"{name}.") for own in now)]:
+            del sys.modules[name]
     _imported.update(now)
 
 

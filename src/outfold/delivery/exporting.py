@@ -96,7 +96,7 @@ def _try_out(folder: Path, rows: pd.DataFrame) -> None:
         lines = trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"]
         cause = next((line for line in reversed(lines) if "Error: " in line), lines[-1])
         raise InputError(
-            f"Nothing was exported, because the folder could not predict by itself ({cause[:300]}). A class of your "
+            f"Nothing was exported, because the folder could not predict by itself ({cause.replace(f'{folder}/', '')[:300]}). A class of your "
             "own must name each backbone in its Settings.backbones(), and each file in data_files(), and open them "
             "through self.context.files."
         )

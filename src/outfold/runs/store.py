@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from outfold.data.dataset import Rows
@@ -19,6 +20,7 @@ from outfold.tables.cells import numbers
 from outfold.tables.checks import align, fault, require
 from outfold.tables.reading import read_table
 from outfold.tasks import Task, Values
+from outfold.tasks.ragged import flat
 
 Predictions = dict[str, Values]  # By "oof", "test" and "dev", then by target.
 
@@ -86,12 +88,32 @@ def write(
     contents: dict[Path, bytes | None] = {files["oof"]: csv_bytes(oof), files["dev"]: None}
     for part in predictions.keys() - {"oof"}:
         contents[files[part]] = csv_bytes(to_frame(space.data.splits[part].ids, predictions[part], targets))
+    if _only_lacks_checksums(space, selection, member, predictions, record):
+        contents = {path: path.read_bytes() if content else None for path, content in contents.items()}
     sums = {part: _checksum(content) for part, path in files.items() if (content := contents.get(path))}
     about = json_bytes({"format": FORMAT, "member": member, **record, "checksums": sums})
     if read_record(files["record"]).get("hash") == record["hash"] and is_whole(files, {"checksums": sums}):
         write_file(files["record"], about)  # The same result, so there is nothing for the history.
     else:
         replace_set(contents | {files["record"]: about}, space.oof / "history")
+
+
+def _only_lacks_checksums(
+    space: Workspace, selection: Selection, member: str, predictions: Predictions, record: dict[str, Any]
+) -> bool:
+    """Whether release 0.2.0 stored these very predictions, to its nine digits. Its tables then stay as they are."""
+    old = read_record(paths(space, member)["record"])
+    if "checksums" in old or any(old.get(key) != record[key] for key in ("hash", "data")):
+        return False
+    try:
+        stored = read(space, selection, member).predictions
+    except (InputError, FileNotFoundError):
+        return False
+    return stored.keys() == predictions.keys() and all(
+        np.allclose(flat(stored[part][name]), flat(own), rtol=1e-7, atol=0)
+        for part, values in predictions.items()
+        for name, own in values.items()
+    )
 
 
 def read(space: Workspace, selection: Selection, member: str) -> Stored:

@@ -41,7 +41,7 @@ def _needs_work(plan: Plan, name: str) -> bool:
         return True
     if "checksums" in read_record(store.paths(plan.space, name)["record"]):
         return False
-    # Release 0.2.0 kept no checksums, so its tables are made again from the jobs where those are here.
+    # Release 0.2.0 kept no checksums, so its tables are compared with the jobs, where those are here.
     return all(job.is_done(plan.space.models) for job in plan.members[name].jobs)
 
 

@@ -1,8 +1,8 @@
 """The stages of a run, in order."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from outfold import config, console
@@ -11,7 +11,7 @@ from outfold.analysis.scoreboard import show_scores
 from outfold.data.download import fetch
 from outfold.delivery import interim, scoring, submission
 from outfold.errors import OutfoldError
-from outfold.runs import train
+from outfold.runs import cost, train
 from outfold.runs.blend import Blend
 from outfold.runs.plan import Plan
 from outfold.runs.workspace import Selection, Workspace
@@ -77,6 +77,7 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
         if "audit" in stages or any(todo.values()):
             _audit(plan)
         if "train" in stages:
+            _show_cost(plan, todo)
             on_stored = interim.Writer(plan, todo).add if "submit" in stages else lambda name: None
             failed = train.train(plan, todo, ray, on_stored)
     if not {"blend", "submit", "report"} & set(stages):
@@ -93,6 +94,23 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
     for file in files:
         console.out.print(f"Wrote {file}")
     return blend.left_out
+
+
+def _show_cost(plan: Plan, todo: Mapping[str, Sequence[object]]) -> None:
+    left = {name: len(jobs) / len(plan.members[name].jobs) for name, jobs in todo.items() if jobs}
+    factories = [plan.members[name].factory for name in left]
+    known = {factory.name: factory.settings for factory in factories if not factory.needed("code")}
+    if not any(settings.backbones() for settings in known.values()):
+        return  # Measuring the machine imports torch, which takes about as long as such members do.
+    from outfold.training.machine import measure
+
+    work = cost.workload_of(plan.space.competition, plan.space.data)
+    # One fit on all rows is as much training as two folds.
+    work = replace(work, folds=2) if plan.protocol == "dev" else work
+    total = cost.total(cost.estimate(known, work, measure(), left).values())
+    besides = f", besides {', '.join(sorted(left.keys() - known))}" if len(known) < len(left) else ""
+    size = f"{total.disk / 1e9:.1f} GB" if total.disk > 1e9 else f"{total.disk / 1e6:.0f} MB"
+    console.out.print(f"Expect about {console.duration(total.seconds)} and {size} of disk on this machine{besides}.\n")
 
 
 def _audit(plan: Plan) -> None:
