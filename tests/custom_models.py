@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 import outfold
-from outfold.members.pooled_model import PooledModel
 
 
 class Neighbours(outfold.Model):
@@ -82,7 +81,7 @@ class Follower(Neighbours):
         self.load(training.starts_from["mine"])
 
 
-class OnStates(PooledModel):
+class OnStates(outfold.PooledModel):
     def fit(self, items, labels, training):
         self.slope = np.linalg.lstsq(np.array(items), np.nan_to_num(labels["stars"], nan=2.5), rcond=1e-2)[0]
 

@@ -18,7 +18,6 @@ from outfold.runs.model_factory import make_factory
 from outfold.runs.plan import Plan
 from outfold.runs.row_weights import training_weights
 from outfold.runs.workspace import Workspace
-from outfold.workflows.model_check import check_model
 
 STARS = HEAD.partition("[targets.liked]")[0] + '[targets.stars]\nkind = "regression"\nmetric = "rmse"\n'
 SPANS = HEAD.partition("[targets.liked]")[0] + '[targets.word]\nkind = "span"\nmetric = "word_jaccard"\n'
@@ -54,7 +53,7 @@ def test_every_built_in_model_keeps_the_contract(project, checkpoint, model):
     project.configure("", head) if head else project.use_dream("")
     (project.root / "glove.txt").write_text("great 1 0\nawful 0 1\n")
     settings = settings | {key: str(checkpoint(settings[key])) for key in ("backbone", "scorer") if key in settings}
-    check_model(model, project.toml, settings, tolerance=1e-4)
+    outfold.check_model(model, project.toml, settings, tolerance=1e-4)
 
 
 def test_the_contract_names_what_a_users_class_gets_wrong(project):
@@ -75,10 +74,10 @@ def test_the_contract_names_what_a_users_class_gets_wrong(project):
         def fit(self, items, labels, training):
             np.nan_to_num(labels["stars"], copy=False)
 
-    check_model(custom_models.Neighbours, project.toml, {"k": 3})
+    outfold.check_model(custom_models.Neighbours, project.toml, {"k": 3})
     for kind, words in {Unseeded: "seed", Forgetful: "loaded", Sociable: "other rows", Careless: "labels"}.items():
         with pytest.raises(AssertionError, match=words):
-            check_model(kind, project.toml)
+            outfold.check_model(kind, project.toml)
 
 
 def test_a_members_own_text_changes_only_that_member(project):

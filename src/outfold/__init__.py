@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from outfold.data.text import Text
     from outfold.members.base import Model
     from outfold.members.pooled_model import PooledModel
+    from outfold.workflows.model_check import check_model
 
 __version__ = "0.2.0"
-__all__ = ["Member", "Model", "PooledModel", "Run", "Study", "Text", "fit", "load"]
+__all__ = ["Member", "Model", "PooledModel", "Run", "Study", "Text", "check_model", "fit", "load"]
 _HOMES = {
     "Member": "config.member",
     "Model": "members.base",
@@ -20,6 +21,7 @@ _HOMES = {
     "Run": "api",
     "Study": "analysis.study",
     "Text": "data.text",
+    "check_model": "workflows.model_check",
     "fit": "api",
     "load": "analysis.study",
 }

@@ -64,9 +64,10 @@ def export(
     workdir: Workdir = Path(),
 ) -> None:
     """Write a folder that predicts with no network, for code competitions."""
+    from outfold.data.dataset import read_file
     from outfold.delivery import exporting, inference
 
     space = open_space(competition, workdir, input)
     ensemble = inference.from_submission(space, profile, names(members))
-    exporting.export(ensemble, output, space.data.splits["test"].inputs)
+    exporting.export(ensemble, output, read_file(ensemble.competition, space.folder / space.competition.files.test))
     print(f"Wrote {output}. Use it so: python {output / 'predict.py'} test.csv submission.csv")

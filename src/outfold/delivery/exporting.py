@@ -94,9 +94,9 @@ def _try_out(folder: Path, rows: pd.DataFrame) -> None:
         trial = subprocess.run(command, cwd=empty, env=environment, capture_output=True, text=True, check=False)
     if trial.returncode:
         lines = trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"]
-        cause = next((line for line in reversed(lines) if "Error: " in line), lines[-1])
+        cause = next((line for line in reversed(lines) if "Error: " in line), lines[-1]).replace(f"{folder}/", "")
         raise InputError(
-            f"Nothing was exported, because the folder could not predict by itself ({cause.replace(f'{folder}/', '')[:300]}). A class of your "
+            f"Nothing was exported, because the folder could not predict by itself ({cause[:300]}). A class of your "
             "own must name each backbone in its Settings.backbones(), and each file in data_files(), and open them "
             "through self.context.files."
         )

@@ -59,7 +59,7 @@ class Writer:
         write(space.submission(selection, ".json"), json_bytes(record))
         write(path, content)
         if space.competition.zip:
-            write(space.submission(selection, ".zip"), submission._zipped(path.name, content))
+            write(space.submission(selection, ".zip"), submission.zipped(path.name, content))
         note(f"Wrote {path} from {', '.join(self._ready)}, for now.")
 
 

@@ -27,7 +27,8 @@ _RECORDED = ("hash", "settings", "digests", "contents", "needs", "seconds", "har
 
 def reading(competition: Competition) -> dict[str, Any]:
     """The settings that say how a file of rows is read."""
-    return competition.model_dump(mode="json", exclude={"targets", "members", "profiles", "published", "downloads"})
+    others = {"targets", "members", "profiles", "published", "downloads"}
+    return competition.model_dump(mode="json", exclude=others, exclude_unset=True)  # An `id` left out is optional.
 
 
 class Blend:
