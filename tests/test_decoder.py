@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import ARCHITECTURES, HEAD, SIZES, make_task, member, predictions, reviews
+from helpers import ARCHITECTURES, DECODER, HEAD, SIZES, make_task, member, predictions, reviews
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -24,7 +24,8 @@ from outfold.members.base import Context, Training
 from outfold.members.decoder import Decoder, DecoderSettings
 from outfold.members.encoder import Encoder, EncoderSettings
 
-KINDS = ["llama", "qwen2", "qwen3", "gemma2", "gemma3", "gpt2"]
+KINDS = ["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "gpt2"]
+MORE_ARCHITECTURES = {"mistral": DECODER | {"sliding_window": 5}, "gemma": DECODER, "gpt_neox": {}}
 CHAT = "{% for turn in messages %}<s>user\n{{ turn.content }}</s>\n{% endfor %}<s>model{{ '\n' }}"
 PROMPT = "Is it great?\n{text}\nAnswer:"
 TABLE = reviews(48)
@@ -36,7 +37,9 @@ LIKED = {"y": TABLE["liked"].to_numpy(float)}
 def tokenizer():
     learner = ByteLevelBPETokenizer()
     words = [f"{space}{word}" for word in ("Yes", "No", "A", "B", "C", "sad", "flat", "glad") for space in ("", " ")]
-    learner.train_from_iterator([*TABLE["text"], *words * 9], 500, special_tokens=["<s>", "</s>"], show_progress=False)
+    learner.train_from_iterator(
+        [*TABLE["text"], *[*words, "\n\n"] * 9], 500, special_tokens=["<s>", "</s>"], show_progress=False
+    )
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=learner._tokenizer, bos_token="<s>", eos_token="</s>", chat_template=CHAT
     )
@@ -49,7 +52,7 @@ def language_model(tmp_path_factory, tokenizer):
 
     def get(kind="llama"):
         if not (root / kind).exists():
-            model_type, extra = ARCHITECTURES.get(kind, (kind, {}))
+            model_type, extra = ARCHITECTURES.get(kind, (kind, MORE_ARCHITECTURES.get(kind)))
             sizes = SIZES | extra | {"hidden_size": 64, "intermediate_size": 64, "initializer_range": 0.1}
             config = transformers.AutoConfig.for_model(model_type, vocab_size=len(tokenizer), pad_token_id=1, **sizes)
             torch.manual_seed(0)
@@ -186,9 +189,9 @@ def test_a_cache_is_not_shared_between_openings(decoder):
 
 
 def test_a_prompt_is_what_the_chat_format_gives(tokenizer):
-    prompter = Prompter(tokenizer, "Read: {text}\n{options}\nWhich?", chat=True, limit=200)
+    prompter = Prompter(tokenizer, "Read:\n\n{text}\n{options}\nWhich?", chat=True, limit=200)
     (item,) = prompter.prompts([Text(("great w1", "dull"), ("sad", "", "glad"))], "ABC", "both", with_opening=True)
-    turn = {"role": "user", "content": "Read: great w1\ndull\nA. sad\nC. glad\nWhich?"}
+    turn = {"role": "user", "content": "Read:\n\ngreat w1\ndull\nA. sad\nC. glad\nWhich?"}
     assert item.ids.tolist() == tokenizer.apply_chat_template([turn])["input_ids"]
     assert (item.offered, item.was_cut) == ((0, 2), False)
 

@@ -45,7 +45,7 @@ class Prompter:
         pieces = _SLOT.split(template)
         self._slots, self._ending = pieces[1::2], pieces[-1]
         self.opening: list[int] = [] if chat else self._start_tokens()
-        self.opening += tokenizer(pieces[0], add_special_tokens=False)["input_ids"]
+        self.opening += self._opening_tokens(pieces[0])
         self._after_slots = self._ids(pieces[2::2], special=True)
         self._require_room(len(self.opening) + sum(map(len, self._after_slots)))
 
@@ -103,6 +103,11 @@ class Prompter:
         lead, *found = encode(["\n", *(f"\n{text}" for text in texts)])
         pairs = zip(texts, found, strict=True)
         return [ids[len(lead) :] if ids[: len(lead)] == lead else encode([text])[0] for text, ids in pairs]
+
+    def _opening_tokens(self, opening: str) -> list[int]:
+        """As they are when a word follows. A blank line is one token at a text's end, but may be two before a word."""
+        alone, followed = self.tokenizer([opening, f"{opening}a"], add_special_tokens=False)["input_ids"]
+        return followed[:-1] if opening.endswith("\n") and followed[-1:] == self._ids(["a"], False)[0] else alone
 
     def _start_tokens(self) -> list[int]:
         """What the tokenizer puts before any text, such as Llama's and Gemma's beginning of text."""
