@@ -64,8 +64,8 @@ def blend(scratch):
         for member in range(10):
             said = (labels.fillna(0.5) + random.normal(0, 0.6, labels.shape)).clip(0.01, labels.max() - 0.01, axis=1)
             said = said.round(8).assign(id=table["id"])
-            for part, its in (("oof", said[:rows].assign(fold=folds)), ("test", said[rows:])):
-                csv.write_csv(Table.from_pandas(its, preserve_index=False), folder / f"oof/c/m{member}.{part}.csv")
+            for part, values in (("oof", said[:rows].assign(fold=folds)), ("test", said[rows:])):
+                csv.write_csv(Table.from_pandas(values, preserve_index=False), folder / f"oof/c/m{member}.{part}.csv")
         members = ",".join(f"m{member}" for member in range(10))
         outfold(f"blend, submit and report: 10 members, {rows:,} rows", folder, "run", "c.toml", "--members", members)
 

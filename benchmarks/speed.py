@@ -1,222 +1,190 @@
-"""outfold beside its peers, in one run on an idle machine.
+"""outfold beside its peers: the table of docs/speed.md, in one run on an idle machine.
 
-python benchmarks/speed.py --input DATA [--rows 1024] [--only text|kkt]
+python benchmarks/speed.py --input input                  the whole table
+python benchmarks/speed.py --input input --only whole     one row
+python benchmarks/speed.py --random-weights               no network and no data; the scores then mean nothing
 
-The peers train one fold of one target; their time for 8 folds and 4 targets is scaled from that by rows.
+A time is that of a whole process, from its imports to its predictions, unless the row says otherwise. The peers train
+one fold of one target, and their time for more is scaled from their training alone.
 """
 
 import argparse
-import gc
 import json
+import resource
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-import torch
-import transformers
 from sklearn.metrics import f1_score, roc_auc_score
 
-from outfold import console
-from outfold.delivery import inference
-from outfold.members.base import Training
-from outfold.runs.spec import make_spec
-from outfold.runs.workspace import Workspace
-from outfold.tasks.metrics import as_prediction
-from outfold.training.device import hardware
-from outfold.workflows import pipeline
+from outfold import config, console
+from outfold.backbones.hub import locate
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("--input", type=Path, required=True)
-parser.add_argument("--rows", type=int, default=8000, help="of HaHackathon's training file")
-parser.add_argument("--scored", type=int, default=1000, help="dev rows to predict and score")
-parser.add_argument("--simple-rows", type=int, help="fewer rows for simpletransformers, whose speed is the same on all")
-parser.add_argument("--epochs", type=int, default=2)
-parser.add_argument("--questions", type=int, default=256, help="of DREAM's training file")
-parser.add_argument("--only", choices=["text", "kkt"])
-options = parser.parse_args()
-BACKBONE, CUDA = "FacebookAI/roberta-base", torch.cuda.is_available()
-seconds = {}
+FOLDS = 8
+TARGETS = ["is_humor", "humor_rating", "humor_controversy", "offense_rating"]
 
 
-@contextmanager
-def timed(name):
-    gc.collect()
-    started = time.perf_counter()
-    yield
-    if CUDA:
-        torch.cuda.synchronize()
-    seconds[name] = time.perf_counter() - started
-    console.note(f"{name}: {seconds[name]:.1f} s")
+class Side(NamedTuple):
+    seconds: float
+    scores: str = ""
 
 
-def workspace(folder, base, members, extra=""):
-    lines = [
-        f"[members.{name}]\n" + "".join(f"{key} = {json.dumps(its)}\n" for key, its in settings.items())
-        for name, settings in members.items()
-    ]
-    (folder / f"{base}.toml").write_text(f'extends = "{base}"\n{extra}\n' + "".join(lines))
-    return Workspace(folder / f"{base}.toml", folder, folder if base == "hahackathon" else options.input)
+def run(*command):
+    """The seconds that a Python process takes."""
+
+    def clock():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) if options.cpu_time else time.perf_counter()
+
+    started = clock()
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return clock() - started
 
 
-def fit(space, member, rows, name):
-    """Time one member's training on some rows, tokenizing included and loading the checkpoint not."""
-    model, train = make_spec(space, member).model(space.cache), space.data.train
-    labels = {key: as_prediction(target, train.labels[key][rows]) for key, target in model.targets.items()}
-    assert model.backbone.pretrained
-    with timed(name):
-        model.fit(model.prepare([train.texts[row] for row in rows]), labels, Training(1))
-    return model
+def outfold(command, *arguments):
+    return run("-m", "outfold", command, folder / "text.toml", *arguments, "--input", folder, "--workdir", folder)
 
 
-def tuned_trainer(folder, checkpoint, train, dev):
-    """The Trainer with the precision that outfold uses here, length grouping and fused AdamW."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(checkpoint)
-    arguments = transformers.TrainingArguments(
-        folder / "trainer",
-        num_train_epochs=options.epochs,
-        per_device_train_batch_size=32,
-        per_device_eval_batch_size=512 if CUDA else 32,
-        learning_rate=4e-5,
-        warmup_steps=0.06,
-        optim="adamw_torch_fused",
-        train_sampling_strategy="group_by_length",
-        bf16=hardware().dtype == torch.bfloat16,
-        fp16=hardware().dtype == torch.float16,
-        use_cpu=not CUDA,
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-    )
-
-    def examples(table):
-        ids = tokenizer(list(table["text"]), truncation=True, max_length=128)["input_ids"]
-        return [{"input_ids": its, "label": label} for its, label in zip(ids, table["is_humor"], strict=True)]
-
-    with timed("trainer"):
-        trainer = transformers.Trainer(model, arguments, train_dataset=examples(train), processing_class=tokenizer)
-        trainer.train()
-    with timed("trainer predicts"):
-        ordered, arguments.train_sampling_strategy = (
-            dev.sort_values("text", key=lambda texts: texts.str.len()),
-            "random",
-        )
-        logits = trainer.predict(examples(ordered)).predictions
-    return pd.Series(logits[:, 1] - logits[:, 0], ordered.index).loc[dev.index].to_numpy()
+@cache
+def work(name, *arguments):
+    """The results of a piece of speed_work.py, with the seconds of its process."""
+    seconds = run(Path(__file__).with_name("speed_work.py"), name, folder, *arguments)
+    console.note(f"{name}: {seconds:.1f} s")
+    return json.loads((folder / f"{name}.json").read_text()) | {"seconds": seconds}
 
 
-def text_rows(folder):
-    train = (
-        pd.read_csv(options.input / "hahackathon/train.csv").sample(options.rows, random_state=0).reset_index(drop=True)
-    )
-    dev = pd.read_csv(options.input / "hahackathon/dev.csv")[: options.scored]
-    (folder / "hahackathon").mkdir()
-    for name, table in (("train", train), ("test", dev[["id", "text"]])):
-        table.to_csv(folder / f"hahackathon/{name}.csv", index=False)
-    encoder = {"model": "encoder", "backbone": BACKBONE}
-    members = {
-        "whole": encoder | {"epochs": options.epochs, "targets": ["is_humor"]},
-        "cached": encoder | {"layers": [8, 9], "epochs": 3, "lr": 5e-4},
-        "simple": {
-            "model": "simpletransformers",
-            "backbone": BACKBONE,
-            "epochs": options.epochs,
-            "targets": ["is_humor"],
-        },
-    }
-    space = workspace(folder, "hahackathon", members, 'files.dev = ""')
-    rows, test = np.flatnonzero(space.folds != 0), space.data.splits["test"].texts
+def scores(probabilities):
+    truth, probabilities = dev["is_humor"], pd.Series(probabilities)
+    return f"{f1_score(truth, probabilities > 0.5):.3f}, {roc_auc_score(truth, probabilities):.3f}"
 
-    def quality(scores):
-        return f"F1 {f1_score(dev['is_humor'], scores > 0):.3f}, AUC {roc_auc_score(dev['is_humor'], scores):.3f}"
 
-    fit(space, "whole", rows[: 256 if CUDA else 8], "warm-up")
-    model = fit(space, "whole", rows, "whole")
-    ours = quality(model.predict(model.prepare(test))["is_humor"] - 0.5)
-    theirs = quality(tuned_trainer(folder, model.backbone.folder, train.iloc[rows], dev))
-    del model
-    run = pipeline.Options(members=["cached"], input=folder, workdir=folder)
-    with timed("cached"):
-        pipeline.run([str(space.toml)], run, ["train"])
-    cached = quality(
-        pd.read_parquet(next(space.models.glob("cached/fold0*/test-*")))
-        .set_index("id")
-        .loc[dev["id"].astype(str), "pred_is_humor"]
-        .to_numpy()
-        - 0.5
-    )
-    pipeline.run([str(space.toml)], run, ["submit"])
-    space.cache.rename(folder / "used")  # Or predicting would find its frozen layers done.
-    with timed("predict"):
-        inference.from_submission(space, None, ["cached"]).write_predictions(
-            folder / "hahackathon/test.csv", folder / "out.csv"
-        )
-    peers = {"tuned Trainer": (seconds["trainer"], theirs)}
+def one_fold(name):
+    return Side(work(name)["seconds"], scores(work(name)["probabilities"]))
+
+
+@cache
+def all_folds(member):
+    """`outfold train` from an empty cache, with the scores of fold 0's model."""
+    seconds = outfold("train", "--members", member)
+    console.note(f"{member}: {seconds:.1f} s")
+    said = pd.read_parquet(next(folder.glob(f"models/hahackathon/{member}/fold0*/test-*.parquet"))).set_index("id")
+    shutil.rmtree(folder / "models/.cache")  # Or the next piece would find its frozen layers done.
+    return Side(seconds, scores(said.loc[dev["id"].astype(str), "pred_is_humor"].to_numpy()))
+
+
+def whole():
+    yield "train all layers, one fold", "tuned Trainer", one_fold("trainer"), one_fold("whole")
+
+
+def simple():
     if find_spec("simpletransformers"):
-        import simpletransformers.classification  # noqa: F401  Its import takes seconds that are not training.
+        seconds = work("simple", options.simple_rows)["training"] * len(train) * (1 - 1 / FOLDS) / options.simple_rows
+        yield "train all layers, one fold", "simpletransformers, scaled", Side(seconds), one_fold("whole")
 
-        some = rows[: options.simple_rows]
-        fit(space, "simple", some, "simple")
-        peers["simpletransformers"] = (seconds["simple"] * len(rows) / len(some), "not scored")
-    targets = train[list(space.data.targets)].notna().mean().sum()
-    for peer, (spent, score) in peers.items():
-        yield "train all layers, one fold", peer, spent, score, seconds["whole"], ours
-        yield "8 folds with cached layers; the peer, one target", peer, 8 * spent, score, seconds["cached"], cached
-        yield "the same; the peer, one model a target", peer, 8 * targets * spent, score, seconds["cached"], cached
-    yield (
-        "predict with 8 fold models",
-        "tuned Trainer",
-        8 * seconds["trainer predicts"],
-        theirs,
-        seconds["predict"],
-        cached,
+
+def cached():
+    peer, models = one_fold("trainer"), train[TARGETS].notna().mean().sum()
+    seconds, title = FOLDS * work("trainer")["training"], f"{FOLDS} folds, cached layers, all targets"
+    yield title, "tuned Trainer, one target", Side(seconds, peer.scores), all_folds("cached")
+    yield title, "tuned Trainer, one model a target", Side(models * seconds, peer.scores), all_folds("cached")
+
+
+def int8():
+    if "CPU" in work("hardware")["device"]:
+        yield "the cached member with int8", "outfold without it", all_folds("cached"), all_folds("int8")
+
+
+def predict():
+    all_folds("cached")
+    outfold("submit", "--members", "cached")
+    seconds = outfold("predict", folder / "hahackathon/test.csv", "--output", folder / "out.csv", "--members", "cached")
+    peer = Side(FOLDS * work("trainer")["predicting"])
+    yield f"predict {len(dev):,} rows with {FOLDS} fold models", "tuned Trainer's, in turn", peer, Side(seconds)
+
+
+def kkt():
+    if options.input and not options.random_weights:
+        batch_size = 2 if "CPU" in work("hardware")["device"] else 16
+        write_toml("kkt", 'extends = "dream"', one={"like": "albert-base-kkt", "epochs": 1, "batch_size": batch_size})
+        times = work("kkt", options.input.absolute(), options.questions)
+        title = f"KKT on ALBERT-base, {options.questions} questions, training alone"
+        yield title, "the same model padded to 512", Side(times["padded"]), Side(times["packed"])
+
+
+def write_toml(name, head, **members):
+    lines = [head]
+    for member, settings in members.items():
+        lines += [f"[members.{member}]", *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
+    (folder / f"{name}.toml").write_text("\n".join(lines))
+
+
+def read_tables():
+    """HaHackathon's rows or, without `--input`, rows made of the bundled sample's words."""
+    if options.input:
+        train, dev = (pd.read_csv(options.input / f"hahackathon/{name}.csv") for name in ("train", "dev"))
+        return train.sample(options.rows, random_state=0), dev[: options.scored]
+    sample = pd.read_csv(config.BUILT_IN / "sample/train.csv")
+    table = sample.sample(options.rows + options.scored, replace=True, random_state=0).reset_index(drop=True)
+    words = sample["text"].str.split().explode()
+    texts = [" ".join(words.sample(text.count(" ") + 8, random_state=row)) for row, text in enumerate(table["text"])]
+    table = table.assign(id=table.index, text=texts)
+    return table[: options.rows], table[options.rows :]
+
+
+def set_up():
+    (folder / "hahackathon").mkdir()
+    train.to_csv(folder / "hahackathon/train.csv", index=False)
+    dev[["id", "text"]].to_csv(folder / "hahackathon/test.csv", index=False)
+    if options.random_weights:
+        work("random_backbone")
+    backbone = str(locate("random" if options.random_weights else "FacebookAI/roberta-base", folder))
+    like_peers = {"backbone": backbone, "epochs": options.epochs, "targets": ["is_humor"]}
+    write_toml(
+        "text",
+        'extends = "hahackathon"\nfiles.dev = ""',
+        whole={"model": "encoder"} | like_peers,
+        simple={"model": "simpletransformers"} | like_peers,
+        cached={"model": "encoder", "backbone": backbone, "layers": [8, 9], "epochs": 3, "lr": 5e-4},
+        int8={"like": "cached", "int8": True},
     )
+    outfold("folds")
+    work("hardware")
 
 
-def kkt_rows(folder):
-    """The peer is the same network on the library's own ALBERT, padded to 512. Its head alone skips the padding."""
-    space = workspace(
-        folder, "dream", {"one": {"like": "albert-base-kkt", "epochs": 1, "batch_size": 16 if CUDA else 2}}
-    )
-    model, train = make_spec(space, "one").model(space.cache), space.data.train
-    # Evenly spaced by length, so that a few questions stand for all.
-    by_length = np.argsort([len(str(text)) for text in train.texts])
-    rows = [part[len(part) // 2] for part in np.array_split(by_length, options.questions)]
-    items = model.prepare([train.texts[row] for row in rows])
-    labels, build = {"answer": as_prediction(model.targets["answer"], train.labels["answer"][rows])}, model.build
-    model.fit(items[:2], {"answer": labels["answer"][:2]}, Training(1))
-    with timed("kkt"):
-        model.fit(items, labels, Training(1))
-
-    def build_padded():
-        network = build()
-        network.library = transformers.AutoModel.from_pretrained(model.backbone.folder)
-
-        def forward(batch, _):
-            ids, types, real = (
-                torch.nn.functional.pad(its, (0, 512 - batch.width))
-                for its in (batch.pad(batch.ids), batch.pad(batch.types), batch.real)
-            )
-            return batch.unpad(network.library(ids, real.long(), types).last_hidden_state[:, : batch.width])
-
-        network.stack.forward = forward
-        return network
-
-    model.build = build_padded
-    with timed("kkt padded"):
-        model.fit(items, labels, Training(1))
-    yield "train KKT on ALBERT-base", "padded to 512", seconds["kkt padded"], "the same model", seconds["kkt"], ""
-
+PARTS = {part.__name__: part for part in (whole, simple, cached, int8, predict, kkt)}
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("--input", type=Path, help="holds hahackathon/ and, for the KKT row, dream/ and conceptnet/")
+parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
+parser.add_argument("--rows", type=int, default=4000, help="of HaHackathon's training file")
+parser.add_argument("--scored", type=int, default=1000, help="dev rows to predict and score")
+parser.add_argument("--simple-rows", type=int, default=96, help="for simpletransformers, which pads all to one length")
+parser.add_argument("--epochs", type=int, default=1, help="when all layers train")
+parser.add_argument("--questions", type=int, default=8, help="of DREAM's training file")
+parser.add_argument("--random-weights", action="store_true", help="of RoBERTa-base's shape; leaves out the KKT row")
+parser.add_argument(
+    "--cpu-time", action="store_true", help="count processes' CPU seconds, for `whole` on a busy machine"
+)
+options = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:
-    parts = [part for name, part in (("text", text_rows), ("kkt", kkt_rows)) if options.only in (None, name)]
-    results = [row for part in parts for row in part(Path(scratch))]
-console.table(
-    f"{hardware().describe()}, {vars(options)}",
-    ("work", "peer", "its seconds", "its score", "outfold's seconds", "outfold's score", "ratio"),
-    [(work, peer, f"{a:.1f}", its, f"{b:.1f}", ours, f"{a / b:.2f}x") for work, peer, a, its, b, ours in results],
+    folder, (train, dev) = Path(scratch), read_tables()
+    set_up()
+    rows = [row for name in options.only for row in PARTS[name]()]
+    machine = {key: value for key, value in work("hardware").items() if key != "seconds"}
+print(f"{' '.join(sys.argv)}\n{machine}. Scores are humor F1 and AUC.\n")
+print(
+    "| work | peer | peer's seconds | peer's scores | outfold's seconds | outfold's scores | ratio |\n"
+    + "|---" * 7
+    + "|"
 )
+for title, name, peer, ours in rows:
+    cells = title, name, f"{peer.seconds:,.1f}", peer.scores, f"{ours.seconds:,.1f}", ours.scores
+    print(f"| {' | '.join(cells)} | {peer.seconds / ours.seconds:.2f}x |")

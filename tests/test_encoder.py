@@ -16,7 +16,7 @@ from outfold.members.networks.pooled import EncoderNetwork
 from outfold.runs.job import Features, execute
 from outfold.runs.plan import Plan
 from outfold.runs.pseudo import with_pseudo_labels
-from outfold.runs.spec import make_spec
+from outfold.runs.model_factory import make_factory
 from outfold.runs.workspace import Workspace
 from outfold.training import checkpoint as checkpoints
 from outfold.training.batching import Splitter
@@ -39,7 +39,7 @@ def fitted(project, members, checkpoint_path=None):
     """One model on all the training rows, and its predictions for them."""
     project.configure(members)
     space = Workspace(project.toml, project.root)
-    model, rows = make_spec(space, "net").model(space.cache), space.data.train
+    model, rows = make_factory(space, "net").model(space.cache), space.data.train
     items = model.prepare(rows.texts)
     labels = {name: target.as_prediction(rows.labels[name], rows.first_texts) for name, target in model.targets.items()}
     model.fit(items, labels, Training(1, checkpoint_path))

@@ -13,7 +13,7 @@ from outfold.backbones.int8 import int8_stack, is_faster
 from outfold.backbones.packing import Packed, Tokens
 from outfold.backbones.stack import Stack
 from outfold.console import progress
-from outfold.files import cached, digest
+from outfold.files import cached, digest, is_intact
 from outfold.training.device import announce_hardware, free_gpu_memory, hardware
 from outfold.training.network import infer
 
@@ -40,10 +40,12 @@ def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folde
     def make(shard: Sequence[Tokens], name: str, path: Path) -> None:
         start = 0
         for lower in range(layer - 1, 0, -1):  # Go on from another member's pass, if there was one.
+            below = folder / "states" / f"{name}-{lower}.npy"
             with suppress(OSError, ValueError, EOFError):
-                _hand_out(_map(folder / "states" / f"{name}-{lower}.npy"), shard)
-                start = lower
-                break
+                if is_intact(below):
+                    _hand_out(_map(below), shard)
+                    start = lower
+                    break
         np.save(path, torch.cat(infer(partial(run, start), shard, "shard")).numpy())
 
     with progress(f"caching {layer} layers", sum(map(len, items))) as advance:

@@ -15,7 +15,7 @@ from outfold.backbones.packing import Packed, Tokens
 
 _CHECKED_LAYERS = 3  # Enough to meet each kind of layer that a packed family has.
 _TOLERANCE = 1e-4  # Of the states' own size. Rounding gives about 1e-6.
-LONGEST = 144  # Tokens: past ModernBERT's window, and past the distances that DeBERTa keeps exact.
+LONGEST = 144  # The most tokens that any family is probed with.
 
 
 def examine(model: Any) -> Anatomy:
@@ -43,7 +43,7 @@ def examine(model: Any) -> Anatomy:
 def packed_agrees(model: Any, family: type[PackedStack], longest: int) -> bool:
     """Whether our layers give the states that the installed library gives, on this checkpoint's first layers."""
     with _exactly(), suppress(Exception):  # Another release of the library may have moved anything.
-        twin, batch = model_twin(model), _batch(model.config, longest, 5)
+        twin, batch = model_twin(model), _batch(model.config, min(longest, family.probed_tokens), 5)
         twin.config.num_hidden_layers = depth = min(_CHECKED_LAYERS, twin.config.num_hidden_layers)
         if twin.config.model_type == "albert":
             twin.config.num_hidden_groups = depth

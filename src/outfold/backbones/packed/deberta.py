@@ -73,6 +73,7 @@ def _by_distance(tokens: Tensor, positions: Tensor) -> Tensor:
 
 class DebertaStack(BertStack):
     block = DebertaBlock
+    probed_tokens = 144  # Past the distances that it keeps exact.
 
     def __init__(self, model: Any, start: int, stop: int, dropout: float) -> None:
         super().__init__(model, start, stop, dropout)

@@ -51,6 +51,7 @@ class ModernBlock(Block):
 
 class ModernStack(PackedStack):
     block = ModernBlock
+    probed_tokens = 80  # Past its window.
     cache_dtype = torch.float32  # Its states are not normalised, and some come near the largest float16.
 
     def __init__(self, model: Any, start: int, stop: int, dropout: float) -> None:

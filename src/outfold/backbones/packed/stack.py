@@ -54,6 +54,7 @@ class PackedStack(Stack):
 
     block: type[Block]
     cache_dtype = torch.float16
+    probed_tokens = 16  # Enough to compare it with the library, unless far tokens are treated differently.
 
     def __init__(self, model: Any, start: int, stop: int, dropout: float) -> None:
         super().__init__(model.config, start, stop)
