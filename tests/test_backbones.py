@@ -14,9 +14,9 @@ from outfold.backbones.cache import attach_states
 from outfold.backbones.packed.bert import BertBlock
 from outfold.backbones.packing import Packed
 from outfold.errors import InputError
-from outfold.papers.kkt.batch import Batch
-from outfold.papers.kkt.entailment import Judge
-from outfold.papers.kkt.inputs import Composer
+from outfold.members.choice.batch import Batch
+from outfold.members.choice.entailment import Judge
+from outfold.members.choice.inputs import Composer
 from outfold.training.device import hardware
 
 PACKED = ["bert", "roberta", "xlm-roberta", "albert", "deberta-v3", "deberta-v2", "modernbert"]

@@ -14,9 +14,9 @@ from outfold.errors import TrainingError
 from outfold.members.base import Training
 from outfold.members.networks.pooled import EncoderNetwork
 from outfold.runs.job import Features, execute
+from outfold.runs.model_factory import make_factory
 from outfold.runs.plan import Plan
 from outfold.runs.pseudo import with_pseudo_labels
-from outfold.runs.model_factory import make_factory
 from outfold.runs.workspace import Workspace
 from outfold.training import checkpoint as checkpoints
 from outfold.training.batching import Splitter
@@ -300,3 +300,13 @@ def test_the_device_is_named_once(project, encoder):
     announce_hardware.cache_clear()
     project.configure(encoder(epochs=0.2, int8=True))
     assert project.run("train").err.count(str(hardware())) == 1
+
+
+@pytest.mark.parametrize("head", ["ridge", "svr"])
+def test_a_frozen_member_leans_towards_the_rows_that_weigh_more(project, checkpoint, head):
+    model = fitted(
+        project, member("net", model="frozen", backbone=checkpoint(), head=head, targets=["liked", "stars"])
+    )[0]
+    items, high = list(np.random.default_rng(0).normal(size=(200, 4))), np.arange(200) % 2.0
+    model.fit(items, {"liked": high, "stars": high}, Training(1, weights=0.2 + 1.6 * high))
+    assert all(values.mean() > 0.75 for values in model.predict(items).values())

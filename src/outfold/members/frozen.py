@@ -42,6 +42,7 @@ class Frozen(OnBackbone, Shallow):
         pooled = np.array(items, float)
         self.arrays = {"centre": pooled.mean(0), "spread": pooled.std(0).clip(1e-6)}
         features, svr = self._standard(items), self.settings.head == "svr"
+        weights = np.ones(len(items)) if training.weights is None else training.weights
         if svr:
             chosen = np.sort(np.random.default_rng(training.seed).permutation(len(items))[:_MOST_KERNEL_ROWS])
             self.arrays["support"] = features[chosen].astype(np.float32)
@@ -50,16 +51,16 @@ class Frozen(OnBackbone, Shallow):
             rows = labelled(labels[name])
             if target.head.gives_probabilities:
                 model = LogisticRegression(C=0.01 * self.settings.c, max_iter=500)
-                fitted = fit_classifier(model, target, features[rows], labels[name][rows])
+                fitted = fit_classifier(model, target, features[rows], labels[name][rows], weights[rows])
             elif svr:
                 rows = labelled(labels[name][chosen])
                 spread, dual = np.nanstd(labels[name]), np.zeros((len(chosen), 1))
                 model = SVR(kernel="precomputed", C=self.settings.c * spread, epsilon=0.1 * spread)
-                model.fit(kernel[np.ix_(rows, rows)], labels[name][chosen][rows])
+                model.fit(kernel[np.ix_(rows, rows)], labels[name][chosen][rows], weights[chosen][rows])
                 dual[rows[model.support_]] = model.dual_coef_.T
                 fitted = dual, model.intercept_
             else:
-                model = RidgeCV(np.geomspace(10, 1e5, 9)).fit(features[rows], labels[name][rows])
+                model = RidgeCV(np.geomspace(10, 1e5, 9)).fit(features[rows], labels[name][rows], weights[rows])
                 fitted = model.coef_[:, None], np.array([model.intercept_])
             self.arrays[f"{name}.coefficients"], self.arrays[f"{name}.intercepts"] = fitted
 
