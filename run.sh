@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# bash run.sh [ARGS]   set up .venv, then: outfold run ARGS
-# bash run.sh test     set up .venv, then lint, check types and run the tests
+# bash run.sh [ARGS]        set up .venv, then: outfold run ARGS
+# bash run.sh test          set up .venv, then lint, check types and run the tests
+# bash run.sh test-oldest   run the tests in .venv/oldest, on the lowest version of each dependency
 #
 # OUTFOLD_PYTHON=python uses that interpreter's own packages instead of .venv, as on Kaggle or Colab.
 # PYTHON chooses the interpreter that makes .venv.
@@ -28,6 +29,15 @@ if [[ ${1:-} == test ]]; then
     "$python" -m ruff format --check .
     "$python" -m mypy
     exec "$python" -m pytest -q --numprocesses 2 "${@:2}"
+fi
+
+if [[ ${1:-} == test-oldest ]]; then
+    cd "$here"
+    oldest=.venv/oldest
+    [[ -x $oldest/bin/pip ]] || "${PYTHON:-python3}" -m venv "$oldest"
+    sed -n 's/^    "\(.*\)>=\(.*\)",$/\1==\2.*/p' pyproject.toml > "$oldest/floors.txt"
+    "$oldest/bin/pip" install --quiet --constraint "$oldest/floors.txt" --editable ".[dev]"
+    exec "$oldest/bin/python" -m pytest -q --numprocesses 2 "${@:2}"
 fi
 
 install ""

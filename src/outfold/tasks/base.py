@@ -222,7 +222,7 @@ class Task(Strict):
         if metric := self.built_in_metric(self.metric):
             return metric
         sign = -1 if self.higher_is_better is False else 1
-        return OwnMetric(OwnFunction(self.metric, self._folder), sign, self.decides, readable=self.readable)
+        return OwnMetric(sign, self.decides, function=OwnFunction(self.metric, self._folder), readable=self.readable)
 
     def directed(self, truth: Any, table: pd.DataFrame) -> Self:
         """This task, knowing which way a user's own metric is better: the way of perfect answers against poor ones.
