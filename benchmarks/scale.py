@@ -15,7 +15,7 @@ import pandas as pd
 
 from outfold import config
 
-SAMPLE = pd.read_csv(config.BUILT_IN / "sample/train.csv")
+SAMPLE = pd.read_csv(config.find("sample").with_suffix("") / "train.csv")
 WORDS = np.array(" ".join(SAMPLE["text"]).split(), object)
 random = np.random.default_rng(0)
 

@@ -61,7 +61,7 @@ def make_checkpoint(kind, folder):
     import torch
     import transformers
 
-    dream = config.BUILT_IN / "sample-dream"
+    dream = config.find("sample-dream").with_suffix("")
     known = words((dream / "train.json").read_text() + (dream / "facts.tsv").read_text())
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted({*GOOD, *BAD, *FILLER, *known, *".,:?!"})]
     transformers.BertTokenizer(vocab={word: i for i, word in enumerate(vocabulary)}).save_pretrained(folder)
@@ -152,8 +152,8 @@ class Project:
         self.toml.write_text(head + members)
 
     def use_dream(self, members):
-        shutil.copytree(config.BUILT_IN / "sample-dream", self.root, dirs_exist_ok=True)
-        head = (config.BUILT_IN / "sample-dream.toml").read_text().partition("[members")[0]
+        shutil.copytree(config.find("sample-dream").with_suffix(""), self.root, dirs_exist_ok=True)
+        head = (config.find("sample-dream")).read_text().partition("[members")[0]
         self.configure(members, head.replace("sample-dream", "toy").replace("count = 3", "count = 2"))
 
     def save(self, name, table):

@@ -61,7 +61,7 @@ def test_run_sh_learns_which_extras_a_run_needs():
 
 
 def test_the_manual_names_every_setting():
-    manual = (config.BUILT_IN.parents[2] / "docs").glob("*.md")
+    manual = (config.find("sample").parents[4] / "docs").glob("*.md")
     text = "".join(path.read_text() for path in manual)
     kinds = [
         *map(config.settings_class, MODELS),

@@ -210,7 +210,7 @@ def test_with_no_names_it_runs_what_has_data_or_else_the_samples(project):
     assert [space.name for space in pipeline.choose([], options)] == ["sample", "sample-dream"]
     assert "bash run.sh hahackathon --download" in project.capfd.readouterr().out
     assert project.call("run", "hahackathon", "--workdir", project.root).code == 2
-    shutil.copytree(config.BUILT_IN / "sample", project.root / "input/hahackathon")
+    shutil.copytree(config.find("sample").with_suffix(""), project.root / "input/hahackathon")
     assert [space.name for space in pipeline.choose([], options)] == ["hahackathon"]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import jinja2
@@ -13,10 +14,10 @@ from outfold.analysis.study import Study
 from outfold.data.dataset import Rows
 from outfold.ensemble.rule import Rule
 from outfold.files import write
-from outfold.papers.kkt.dream import question_types
 from outfold.runs.blend import Blend
 
 _SAMPLED = 20_000  # Texts for the length figures.
+_QUESTION_TYPES = "outfold.papers.kkt.dream:question_types"
 _DETAILED = 12  # Targets that get a section of their own.
 _MARK = re.compile(r"[^\w\s]")
 
@@ -86,7 +87,7 @@ def _by_question_type(blend: Blend, name: str) -> pd.DataFrame | None:
     dev, predictions, rule = blend.space.data.splits.get("dev"), blend.part("dev"), Rule.of(blend.summary(name))
     if dev is None or not all(predictions[member] for member in rule.members()):
         return None
-    types = question_types(blend.space.folder)
+    types = resolve_name(_QUESTION_TYPES)(blend.space.folder)
     types = types[types["id"].isin(dev.ids)]
     first_answers = rule.answers(blend.targets[name], predictions, dev.inputs).reshape(len(dev), -1)[:, 0]
     right = first_answers == dev.labels[name]

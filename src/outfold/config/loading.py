@@ -12,16 +12,16 @@ from outfold.errors import InputError, suggest
 from outfold.tasks.base import Task, task_class
 from outfold.validation import validate
 
-BUILT_IN = Path(__file__).parents[1] / "competitions"
+BUILT_INS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "papers").glob("*/*.toml"))}
 
 
 def built_in_names() -> list[str]:
-    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+    return sorted(BUILT_INS)
 
 
 def find(competition: str) -> Path:
     if competition in built_in_names():
-        return BUILT_IN / f"{competition}.toml"
+        return BUILT_INS[competition]
     if Path(competition).is_file():
         return Path(competition).absolute()
     remedy = suggest(competition, built_in_names())

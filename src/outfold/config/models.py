@@ -13,8 +13,10 @@ MODELS = {
     "frozen": "outfold.members.frozen:FrozenSettings",
     "token_linear": "outfold.members.token_linear:TokenLinearSettings",
     "token_encoder": "outfold.members.token_encoder:TokenEncoderSettings",
-    "overlap": "outfold.members.overlap:OverlapSettings",
-    "nli": "outfold.papers.kkt.settings:NLISettings",
+    "choice_linear": "outfold.members.choice.settings:ChoiceLinearSettings",
+    "choice_encoder": "outfold.members.choice.settings:ChoiceEncoderSettings",
+    "overlap": "outfold.members.choice.settings:OverlapSettings",
+    "nli": "outfold.members.choice.settings:NLISettings",
     "kkt": "outfold.papers.kkt.settings:KKTSettings",
     "bilstm": "outfold.papers.humor.settings:BiLSTMSettings",
     "simpletransformers": "outfold.papers.humor.settings:SimpleTransformersSettings",
@@ -23,7 +25,7 @@ MODELS = {
 # What the general kinds of model become where a task scores options or tokens, and not rows.
 FOR_UNIT: dict[tuple[str, str], dict[str, Any]] = {
     ("linear", "option"): {"model": "overlap"},
-    ("encoder", "option"): {"model": "kkt", "variant": "baseline"},
+    ("encoder", "option"): {"model": "choice_encoder"},
     ("linear", "token"): {"model": "token_linear"},
     ("encoder", "token"): {"model": "token_encoder"},
 }

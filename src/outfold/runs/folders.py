@@ -46,9 +46,10 @@ class Folders:
     def folder(self) -> Path:
         """Where the data is."""
         tables = self.tables
-        if self.toml.parent == config.BUILT_IN or ("extends" in tables and "train" not in tables.get("files", {})):
+        if self.toml in config.BUILT_INS.values() or ("extends" in tables and "train" not in tables.get("files", {})):
             base = tables.get("extends", self.name)
-            return config.BUILT_IN / base if (config.BUILT_IN / base).is_dir() else self.input / base
+            sample = config.BUILT_INS[base].with_suffix("")
+            return sample if sample.is_dir() else self.input / base
         if not self._input_given:
             return self.toml.parent
         nested = self.input / self.name

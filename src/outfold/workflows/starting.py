@@ -9,7 +9,7 @@ from typing import Any
 import tomlkit
 
 from outfold import console
-from outfold.config.loading import BUILT_IN, built_in_names, from_tables
+from outfold.config.loading import BUILT_INS, built_in_names, from_tables
 from outfold.data.dataset import load_dataset
 from outfold.delivery.layout import find_sample, form_of
 from outfold.errors import InputError
@@ -150,7 +150,7 @@ def _check_existing(path: Path, folder: Path, hints: Hints) -> None:
 
 def plan(space: Workspace, budget: str, profile: str) -> None:
     """Add the members that fit the budget to the competition's TOML file, and a profile of them."""
-    if space.toml.parent == BUILT_IN:
+    if space.toml in BUILT_INS.values():
         raise InputError(f'{space.name} is built in. Plan for a TOML file of your own with extends = "{space.name}".')
     document = tomlkit.parse(space.toml.read_text(encoding="utf-8-sig"))
     if profile in document.get("profiles", {}):
