@@ -87,7 +87,7 @@ def test_a_users_metric_and_post_processing_are_tuned_inside_the_cross_fitting(p
     assert submitted(project)["y"].astype(float).mean() == pytest.approx(MOOD.mean() + 3, abs=0.3)
     assert project.summary()["targets"]["y"]["cv"] < 0.6
     rules = json.loads((project.root / "oof/toy/blends/quick.json").read_text())["tuned"]["targets"]["y"]["folds"]
-    assert rules[0]["arguments"] != rules[1]["arguments"]
+    assert [rule["arguments"]["by"] for rule in rules] == pytest.approx([3, 3], abs=0.3)
 
 
 def test_many_targets_get_one_summary_with_their_mean(project):
