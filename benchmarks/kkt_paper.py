@@ -1,88 +1,129 @@
-"""The KKT paper's ALBERT-base rows of Tables 4 and 6 (3 seeds), and its Figures 2 to 4 (1 seed).
+"""The KKT paper's ALBERT-base rows of Tables 4 and 6, and with --figures its Figures 2 to 4.
 
-python benchmarks/kkt_paper.py --input DATA
+python benchmarks/kkt_paper.py --input input --seeds 5 --workers 6
 """
 
 import argparse
-import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import tomlkit
 from matplotlib.figure import Figure
+from scipy.stats import bootstrap
 
 from outfold import console
-from outfold.data.dataset import parse_labels, read_file
-from outfold.runs import store
+from outfold.runs.results import Results
 from outfold.runs.workspace import Workspace
-from outfold.tasks import metrics
 from outfold.workflows import pipeline
 
-ROWS = {"ALBERT-base": "baseline", "with KKT": "kkt", "without key turns": "knowledge"}
-SEEDS, TURNS, ONLY_TURNS, FACTS = (0, 1, 2), (2, 6, 10), (2, 6, 10, 14), (30, 60)
+
+class Run(NamedTuple):
+    variant: str
+    key_turns: int = 6
+    facts: int = 30
+    seed: int = 0
 
 
-def accuracy(options, run):
-    """Dev and test accuracy of one (variant, k, p, seed). Test is NaN unless the test file has answers."""
-    variant, k, p, seed = run
-    name = f"{options.competition}-{variant}-k{k}-p{p}-seed{seed}"
+PUBLISHED = {"baseline": 67.4, "kkt": 69.3, "knowledge": 67.9}  # Dev accuracy.
+FIGURES = {
+    "Figure 2: with and without knowledge": {
+        "KKT": [Run("kkt", turns) for turns in (2, 6, 10)],
+        "KT": [Run("key_turns", turns) for turns in (2, 6, 10)],
+    },
+    "Figure 3: number of facts": {
+        f"{facts} facts": [Run("kkt", turns, facts) for turns in (2, 6, 10)] for facts in (30, 60)
+    },
+    "Figure 4: key turns as the only context": {
+        "key turns only": [Run("key_context", turns) for turns in (2, 6, 10, 14)]
+    },
+}
+
+
+def train(options: argparse.Namespace, run: Run) -> np.ndarray:
+    """Which dev questions it gets right. Each run is a competition of its own, so that several can go at once."""
+    name = f"dream-{run.variant}-k{run.key_turns}-p{run.facts}-seed{run.seed}"
+    member = {"like": "albert-base-kkt", "variant": run.variant, "key_turns": run.key_turns, "facts": run.facts}
+    member |= {"seeds": [run.seed], **tomlkit.parse("\n".join(options.set)).unwrap()}
+    profile = {"members": ["one"], "protocol": "dev"}
     toml = options.workdir / "models" / f"{name}.toml"
     toml.parent.mkdir(parents=True, exist_ok=True)
-    paper = Workspace("dream").competition.members["albert-base-kkt"].model_dump(exclude_unset=True)
-    settings = paper | {"variant": variant, "key_turns": k, "facts": p, "seeds": [seed], "knowledge": options.knowledge}
-    lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
-    head = (
-        f'extends = "{options.competition}"\nname = "{name}"\nprofiles.one = {{ members = ["one"], protocol = "dev" }}'
-    )
-    toml.write_text(f"{head}\n[members.one]\n{lines}")
+    tables = {"extends": "dream", "name": name, "members": {"one": member}, "profiles": {"one": profile}}
+    toml.write_text(tomlkit.dumps(tables))
     pipeline.run([str(toml)], pipeline.Options("one", input=options.input, workdir=options.workdir), ["train"])
     space = Workspace(toml, options.workdir, options.input)
-    said = store.read(space, space.select("one"), "one").predictions
-    test, target = (
-        read_file(space.competition, space.folder / space.competition.files.test),
-        space.data.targets["answer"],
+    chances = Results(space, space.select("one")).read("one").predictions["oof"]["answer"]
+    right = chances.argmax(1) == space.data.splits["dev"].labels["answer"]
+    print(f"{name}: dev {100 * right.mean():.2f}", flush=True)
+    return right
+
+
+def paired_interval(gains: np.ndarray, dialogues: np.ndarray) -> str:
+    """For the mean of each question's gain, from resampling whole dialogues."""
+    totals, sizes = np.bincount(dialogues, gains), np.bincount(dialogues)
+    drawn = bootstrap(
+        (totals, sizes),
+        lambda totals, sizes, axis: 100 * totals.sum(axis) / sizes.sum(axis),
+        paired=True,
+        method="percentile",
+        random_state=0,
     )
-    gold = parse_labels(test, space.data.targets)["answer"] if "answer" in test else np.full(len(test), np.nan)
-    truths = {"dev": space.data.splits["dev"].labels["answer"], "test": gold}
-    scores = [100 * metrics.score(target, truth, said[part]["answer"].argmax(1)) for part, truth in truths.items()]
-    print(f"{name}: dev {scores[0]:.2f}", flush=True)
-    return scores
+    return "{:+.1f} to {:+.1f}".format(*drawn.confidence_interval)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--competition", default="dream")
-    parser.add_argument("--knowledge", default="conceptnet", help="facts.tsv, for sample-dream")
-    parser.add_argument("--input", type=Path)
-    parser.add_argument("--workdir", type=Path, default=Path())
-    parser.add_argument("--workers", type=int, default=1, help="runs at once; one does not fill a large GPU")
-    parser.add_argument("--output", type=Path, default=Path("kkt-figures.png"))
-    options = parser.parse_args()
-    figures = {
-        "Figure 2: with and without knowledge": {
-            label: [(variant, k, 30, 0) for k in TURNS] for label, variant in (("KKT", "kkt"), ("KT", "key_turns"))
-        },
-        "Figure 3: number of facts": {f"{p} facts": [("kkt", k, p, 0) for k in TURNS] for p in FACTS},
-        "Figure 4: key turns as the only context": {"key turns only": [("key_context", k, 30, 0) for k in ONLY_TURNS]},
+def show_table(right: dict[Run, np.ndarray], options: argparse.Namespace) -> None:
+    dev = Workspace("dream", options.workdir, options.input).data.splits["dev"]
+    dialogues = np.unique([text.parts[0] for text in dev.texts], return_inverse=True)[1]
+    by_seed = {  # (seeds, questions)
+        variant: np.array([right[Run(variant, seed=seed)] for seed in range(options.seeds)]) for variant in PUBLISHED
     }
-    runs = [(variant, 6, 30, seed) for seed in SEEDS for variant in ROWS.values()]
-    runs = list(dict.fromkeys(runs + [run for lines in figures.values() for line in lines.values() for run in line]))
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
-        scores = dict(zip(runs, pool.map(partial(accuracy, options), runs), strict=True))
+    rows = [
+        (
+            variant,
+            ", ".join(f"{100 * score:.1f}" for score in answers.mean(1)),
+            f"{100 * answers.mean():.1f}",
+            paired_interval(answers.mean(0) - by_seed["baseline"].mean(0), dialogues),
+            str(PUBLISHED[variant]),
+        )
+        for variant, answers in by_seed.items()
+    ]
+    console.table("Dev accuracy", ("variant", "by seed", "mean", "against the baseline", "the paper"), rows)
 
-    by_seed = {row: np.array([scores[variant, 6, 30, seed] for seed in SEEDS]) for row, variant in ROWS.items()}
-    table = [(row, its[:, 0].round(1), *(f"{mean:.1f}" for mean in its.mean(0))) for row, its in by_seed.items()]
-    console.table("Tables 4 and 6", ("", "dev by seed", "dev", "test"), table)
+
+def draw_figures(right: dict[Run, np.ndarray], path: Path) -> None:
     figure = Figure(figsize=(11, 3.2), layout="constrained")
-    for axes, (title, lines) in zip(figure.subplots(1, 3, sharey=True), figures.items(), strict=True):
+    for axes, (title, lines) in zip(figure.subplots(1, 3, sharey=True), FIGURES.items(), strict=True):
         for label, line in lines.items():
-            axes.plot([run[1] for run in line], [scores[run][0] for run in line], "o-", label=label)
-        axes.axhline(by_seed["ALBERT-base"][:, 0].mean(), color="grey", linestyle=":", label="baseline, 3 seeds")
+            axes.plot([run.key_turns for run in line], [100 * right[run].mean() for run in line], "o-", label=label)
+        axes.axhline(100 * right[Run("baseline")].mean(), color="grey", linestyle=":", label="baseline")
         axes.set(title=title, xlabel="key turns", ylabel="dev accuracy")
         axes.legend()
-    figure.savefig(options.output, dpi=90)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--input", type=Path)
+    parser.add_argument("--workdir", type=Path, default=Path())
+    parser.add_argument("--seeds", type=int, default=3, help="for each row of the table")
+    parser.add_argument("--workers", type=int, default=1, help="runs at once; one does not fill a large GPU")
+    parser.add_argument("--figures", type=Path, help="a PNG file to draw the figures in, from one seed")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of all runs, as TOML"
+    )
+    options = parser.parse_args()
+    runs = [Run(variant, seed=seed) for seed in range(options.seeds) for variant in PUBLISHED]
+    if options.figures:
+        runs += [run for lines in FIGURES.values() for line in lines.values() for run in line]
+    runs = list(dict.fromkeys(runs))
+    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
+        right = dict(zip(runs, pool.map(partial(train, options), runs), strict=True))
+    show_table(right, options)
+    if options.figures:
+        draw_figures(right, options.figures)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from outfold.data.text import Text
 from outfold.members.base import Training, labelled
 from outfold.members.pretrained import OnBackbone
 from outfold.tasks import Values
+from outfold.training.device import hardware
 
 _TYPES = {"xlm-roberta": "xlmroberta"} | {name: name for name in ("bert", "roberta", "albert", "xlnet", "distilbert")}
 
@@ -55,7 +56,7 @@ class SimpleTransformers(OnBackbone):
             str(self.backbone.folder),
             num_labels=len(target.classes) if target.head.gives_probabilities else 1,
             args=arguments,
-            use_cuda=torch.cuda.is_available(),
+            use_cuda=hardware().device.type == "cuda",
             ignore_mismatched_sizes=True,
         )
         model.model.float()
@@ -92,7 +93,9 @@ class SimpleTransformers(OnBackbone):
 
     def save(self, folder: Path) -> None:
         together = torch.nn.ModuleList(model.model for model in self.models.values())
-        save_file({key: its.contiguous() for key, its in together.state_dict().items()}, folder / "weights.safetensors")
+        save_file(
+            {key: weight.contiguous() for key, weight in together.state_dict().items()}, folder / "weights.safetensors"
+        )
 
     def load(self, folder: Path) -> None:
         self.models = {name: self._new(name) for name in self.targets}
