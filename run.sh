@@ -36,7 +36,8 @@ if [[ ${1:-} == test-oldest ]]; then
     oldest=.venv/oldest
     [[ -x $oldest/bin/pip ]] || "${PYTHON:-python3}" -m venv "$oldest"
     sed -n 's/^    "\(.*\)>=\(.*\)",$/\1==\2.*/p' pyproject.toml > "$oldest/floors.txt"
-    "$oldest/bin/pip" install --quiet --constraint "$oldest/floors.txt" --editable ".[dev]"
+    extras=cleaning,bilstm,ray,decoder,lightgbm,test  # simpletransformers needs newer versions.
+    "$oldest/bin/pip" install --quiet --constraint "$oldest/floors.txt" --editable ".[$extras]"
     exec "$oldest/bin/python" -m pytest -q --numprocesses 2 "${@:2}"
 fi
 
