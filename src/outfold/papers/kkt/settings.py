@@ -6,7 +6,6 @@ from pydantic import NonNegativeFloat, PositiveInt
 from pydantic import model_validator as validator
 
 from outfold.members.choice.settings import ChoiceEncoderSettings
-from outfold.members.choice.settings import NLISettings as NLISettings
 
 # The parts that each variant adds to the multiple-choice encoder.
 _VARIANTS = {

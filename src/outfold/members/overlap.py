@@ -1,1 +1,0 @@
-from outfold.members.choice.settings import OverlapSettings as OverlapSettings

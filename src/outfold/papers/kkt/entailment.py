@@ -1,1 +1,0 @@
-from outfold.members.choice.entailment import Judge as Judge

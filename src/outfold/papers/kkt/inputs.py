@@ -1,1 +1,0 @@
-from outfold.members.choice.inputs import Composer as Composer
