@@ -11,6 +11,7 @@ import pandas as pd
 
 from outfold.ensemble.bootstrap import compare
 from outfold.errors import InputError, suggest
+from outfold.runs import log
 from outfold.runs.blend import Blend
 from outfold.runs.results import current_members
 from outfold.runs.workspace import Workspace
@@ -157,6 +158,10 @@ class Study:
         }
         table = pd.DataFrame({"score": scores}).assign(loss=lambda table: sign * (whole - table["score"]))
         return table.sort_values("loss", ascending=False)
+
+    def log(self) -> pd.DataFrame:
+        """Every run, try, trial and leaderboard score, oldest first, as `outfold log` lists them."""
+        return log.frame(self._blend.space)
 
     def values(self, target: str, system: str = BLEND) -> Any:
         """One member's or the blend's predictions, in the order of `frame`."""

@@ -59,9 +59,9 @@ class Blend:
             having = {member for member, values in self.part("oof").items() if name in values}
             pinned = {member for member, weight in selection.profile.weights.get(name, {}).items() if weight}
             if not having or pinned - having:
-                error = OutfoldError if self.left_out else InputError
+                kind = OutfoldError if self.left_out else InputError
                 absent = ", ".join(pinned - having or self.left_out or names)
-                raise error(f"No submission can be made: {name} needs predictions from {absent}, and there are none.")
+                raise kind(f"No submission can be made: {name} needs predictions from {absent}, and there are none.")
 
     def part(self, part: str) -> ByMember:
         """Each member's predictions for "oof", "dev" or "test"."""

@@ -81,7 +81,7 @@ class Folders:
             for name in member.data_files().values():
                 with suppress(InputError):
                     paths.append(self.data_file(name))
-        return [*paths, *(self.root / name for name in ("folds", "oof", "models", "submissions"))]
+        return [*paths, *(self.root / name for name in ("folds", "oof", "models", "submissions", "logs"))]
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

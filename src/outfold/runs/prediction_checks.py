@@ -51,5 +51,7 @@ def _as_text(cells: object) -> pd.Series:
 
 
 def _same(left: pd.Series, right: pd.Series) -> pd.Series:
-    values = [pd.to_numeric(cells.str.replace(",", "."), errors="coerce").to_numpy(float) for cells in (left, right)]
-    return (left.str.lower() == right.str.lower()) | np.isclose(*values, rtol=1e-5, atol=_ROUNDING)
+    first, second = [
+        pd.to_numeric(cells.str.replace(",", "."), errors="coerce").to_numpy(float) for cells in (left, right)
+    ]
+    return (left.str.lower() == right.str.lower()) | np.isclose(first, second, rtol=1e-5, atol=_ROUNDING)

@@ -17,6 +17,7 @@ from outfold.runs.job import Job, execute
 from outfold.runs.plan import Plan, Planned
 from outfold.runs.pseudo import with_pseudo_labels
 from outfold.runs.records import read_record
+from outfold.runs.reuse import adopt
 from outfold.tasks.ragged import average, concatenate
 
 Runner = Callable[[Sequence[Job]], Iterator[Job]]  # Yields each job as it finishes.
@@ -71,7 +72,7 @@ def train(
     """Returns the members that failed, with the causes. `on_stored` is called with each one that is ready to blend."""
     _show(plan, todo)
     failed: dict[str, str] = {}
-    with _runner(plan, ray_address if any(todo.values()) else None) as run:
+    with runner(plan, ray_address if any(todo.values()) else None) as run:
         for name, planned in plan.members.items():
             try:
                 if lost := [member for member in planned.upstream if member in failed]:
@@ -79,6 +80,7 @@ def train(
                 started = time.perf_counter()
                 if keys := {job.key for job in todo.get(name, ())}:
                     jobs = [job for job in with_pseudo_labels(plan, name) if job.key in keys]
+                    adopt(jobs, plan.space.models)
                     with console.progress(name, len(jobs)) as advance:
                         for job in run(jobs):
                             spent = console.duration(time.perf_counter() - started)
@@ -96,7 +98,8 @@ def train(
 
 
 @contextmanager
-def _runner(plan: Plan, ray_address: str | None) -> Iterator[Runner]:
+def runner(plan: Plan, ray_address: str | None) -> Iterator[Runner]:
+    """A function that runs this plan's jobs, here or on Ray."""
     if ray_address is not None:
         from outfold.runs.cluster import Cluster
 

@@ -1,5 +1,6 @@
 """The stages of a run, in order."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from outfold.analysis.scoreboard import show_scores
 from outfold.data.download import fetch
 from outfold.delivery import interim, scoring, submission
 from outfold.errors import OutfoldError
-from outfold.runs import cost, train
+from outfold.runs import cost, log, train
 from outfold.runs.blend import Blend
 from outfold.runs.plan import Plan
 from outfold.runs.workspace import Selection, Workspace
@@ -65,6 +66,7 @@ def run_stages(
 
 
 def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str | None) -> dict[str, str]:
+    started = time.monotonic()
     failed: dict[str, str] = {}
     files = []
     space.store_folds()
@@ -86,6 +88,8 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
     if "submit" in stages:
         interim.make_way(blend)
         files += submission.write(blend)
+    if {"blend", "submit"} & set(stages):
+        log.add_run(blend, time.monotonic() - started)
     if "report" in stages:
         from outfold.analysis.report import write_report
 
