@@ -29,7 +29,7 @@ def find_files(folder: Path) -> dict[str, Path]:
         for path in sorted(folder.glob("*/" * depth + "*"))
         if path.is_file() and _is_table(path.relative_to(folder))
     ]
-    found = {}
+    found: dict[str, Path] = {}
     for role in ("train", "test", "dev", "sample_submission"):
         if named := [path for path in tables if _role(path) == role]:
             found[role] = _best(named, role, found.get("train"))

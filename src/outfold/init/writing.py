@@ -24,7 +24,7 @@ def add_tables(document: tomlkit.TOMLDocument, key: str, tables: Mapping[str, Ma
     if tables and key not in document:
         document[key] = tomlkit.table(is_super_table=True)
     for name, values in tables.items():
-        document[key][name] = _table(values)  # type: ignore[index]
+        document[key][name] = _table(values)
 
 
 def _table(values: Mapping[str, Any]) -> Any:
@@ -32,7 +32,7 @@ def _table(values: Mapping[str, Any]) -> Any:
     for key, value in values.items():
         if isinstance(value, dict):
             table[key] = tomlkit.inline_table()
-            table[key].update(value)  # type: ignore[union-attr]
+            table[key].update(value)
         else:
             table[key] = value
     return table

@@ -172,7 +172,7 @@ def plan(space: Workspace, budget: str, profile: str) -> None:
     add_tables(document, "members", new)
     if "profiles" not in document:  # The default profile is implied only while the file names none.
         document["profiles"] = {} if "extends" in document else {"quick": list(existing)}
-    document["profiles"][profile] = list(written)  # type: ignore[index]
+    document["profiles"][profile] = list(written)
     from_tables(document.unwrap(), space.toml)
     _show_plan(planner, list(written))
     write(space.toml, tomlkit.dumps(document).encode())
