@@ -60,7 +60,7 @@ def kinds(tables):
         (["share", "stars"], None, "mcrmse", dict.fromkeys(["share", "stars"], ("regression", "mcrmse"))),
         (["level"], None, "accuracy", {"level": ("multiclass", "accuracy")}),
         (["level"], None, "qwk", {"level": ("regression", "qwk")}),
-        (["piece", "level"], {"PredictionString": ""}, None, {"piece": ("span", "word_jaccard")}),
+        (["piece", "level"], {"PredictionString": ""}, "jaccard", {"piece": ("span", "word_jaccard")}),
     ],
 )
 def test_the_kind_follows_the_labels_the_sample_and_the_metric(labels, sample, metric, expected):

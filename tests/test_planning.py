@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outfold.errors import InputError
-from outfold.init.planning import Planner, family_of, parse_budget
+from outfold.init.planning import Planner, family_of, first_member, parse_budget
 from outfold.members.encoder import EncoderSettings
 from outfold.runs import cost
 from outfold.runs.workspace import Workspace
@@ -23,7 +23,7 @@ def workload(rows=8000, length=30, unit="row"):
 
 
 def planned(work, machine=CPU, seconds=2700, disk=1e11, family="english"):
-    return Planner(work, machine, seconds, disk, family).filled()
+    return Planner(work, machine, seconds, disk, family, first_member(work.unit)).filled()
 
 
 @given(

@@ -57,18 +57,18 @@ def fit(
     frames = {role: frame for role, frame in given.items() if frame is not None}
     contents = {role: _csv(frame, role) for role, frame in frames.items()}
     hints = starting.Hints(metric, budget, [target] if isinstance(target, str) else list(target))
-    own = {name: dict(keys) for name, keys in members.items()} if isinstance(members, Mapping) else None
-    chosen = [] if own else [members] if isinstance(members, str) else list(members)
-    if chosen == ["tfidf"]:  # Nothing to plan.
-        own, chosen = {"tfidf": {"model": "linear"}}, []
+    own = {name: dict(keys) for name, keys in members.items()} if isinstance(members, Mapping) else {}
+    names = [] if own else [members] if isinstance(members, str) else list(members)
+    wanted = own or (names if names == ["tfidf"] else [])
+    chosen = [] if wanted else names  # Without a plan, the default profile holds just the wanted members.
 
-    name = f"fit-{digest(list(contents.items()), repr(hints), own)[:8]}"
+    name = f"fit-{digest(list(contents.items()), repr(hints), wanted)[:8]}"
     folder = Path(workdir).absolute() / "input" / name
     files, toml = {role: folder / f"{role}.csv" for role in contents}, folder / starting.TOML
     for role, content in contents.items():
         write(files[role], content.encode())
     if not toml.exists():
-        write(toml, starting.describe(files, toml, name, hints, Path(workdir), own).encode())
+        write(toml, starting.describe(files, toml, name, hints, Path(workdir), wanted).encode())
     pipeline.run([str(toml)], pipeline.Options(members=chosen, workdir=Path(workdir)))
     return Run(Workspace(toml, workdir), chosen, pd.concat([test.head(1), train.head(1)]))
 

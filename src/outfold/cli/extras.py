@@ -11,7 +11,7 @@ from outfold.training.gpu import has_gpu_driver
 
 def needed(arguments: list[str]) -> list[str]:
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False, allow_abbrev=False)
-    for option in ("--profile", "--members", "--input", "--workdir", "--metric", "--budget"):
+    for option in ("--profile", "--members", "--input", "--workdir", "--metric", "--budget", "--target"):
         parser.add_argument(option)
     extras = {"ray"} if any(word.startswith("--ray") for word in arguments) else set()
     try:

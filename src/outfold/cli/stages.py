@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from outfold.cli.options import ABOUT, Input, Members, Profile, Ray, Workdir, names
-from outfold.cli.starting import Budget, Metric
+from outfold.cli.starting import Budget, Metric, Target
 
 commands = typer.Typer()
 Download = Annotated[bool, typer.Option("--download", help="Fetch the data that is missing.")]
@@ -46,6 +46,7 @@ def run(
     ] = None,
     metric: Metric = None,
     budget: Budget = None,
+    target: Target = "",
     profile: Profile = None,
     members: Members = "",
     download: Download = False,
@@ -56,7 +57,7 @@ def run(
     """Every stage: folds, training, blend, submission and report. A download is first set up as by init."""
     from outfold.workflows import pipeline, starting
 
-    hints = starting.Hints(metric, budget)
+    hints = starting.Hints(metric, budget, tuple(names(target)))
     references = starting.competitions_in(competitions or [], hints, workdir)
     pipeline.run(references, pipeline.Options(profile, names(members), download, input, workdir, ray))
 

@@ -9,6 +9,7 @@ from outfold.cli.options import Competition, Input, Workdir, names, open_space
 
 commands = typer.Typer()
 Metric = Annotated[str | None, typer.Option(help="The leaderboard's metric, such as auc, rmse or map@3.")]
+Target = Annotated[str, typer.Option(help="A,B: the label columns. Default: found from the files.")]
 Budget = Annotated[str | None, typer.Option(help="The time that the run may take, such as 90s or 2h. Default: 20m.")]
 
 
@@ -19,7 +20,7 @@ def init(
     sample_submission: Annotated[Path | None, typer.Argument()] = None,
     dev: Annotated[Path | None, typer.Option(help="A labelled file to hold out.")] = None,
     metric: Metric = None,
-    target: Annotated[str, typer.Option(help="A,B: the label columns. Default: found from the files.")] = "",
+    target: Target = "",
     budget: Budget = None,
     output: Annotated[
         Path | None, typer.Option(help="Default: competition.toml beside the training file or, if read-only, here.")

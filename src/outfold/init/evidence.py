@@ -18,6 +18,7 @@ ROWS = 2400
 _FOLDS = 4
 _CHARACTERS = 1500  # Of each cell.
 _MOST_CLASSES = 30
+_SHUFFLED = ""  # No column has this name.
 _PRIOR_ROWS = 10  # A small category's mean is drawn towards the overall one.
 
 
@@ -75,6 +76,12 @@ class Trial:
                 weights = cho_solve(cho_factor(known + ridge), (self.labels[~held] - mean).astype(np.float32))
                 predicted[held] = similarity[held][:, ~held] @ weights + mean
         return predicted
+
+    def gain_from(self, column: str, others: Sequence[str]) -> Gain:
+        """Against the same column shuffled, because any added column also changes how much the model is damped."""
+        order = np.random.default_rng(0).permutation(len(self.labels))
+        self._similarities[_SHUFFLED] = self._similarity(column)[order][:, order]
+        return self.gain(self.predictions([*others, column]), self.predictions([*others, _SHUFFLED]))
 
     def gain(self, better: np.ndarray, worse: np.ndarray) -> Gain:
         """How much smaller the errors of one set of predictions are than those of another."""

@@ -13,6 +13,8 @@ from outfold.init.roles import find_ids, find_label_columns, find_options, is_wi
 from outfold.tasks import KINDS
 
 _FOLDS = 5
+# Leaderboards use one word for two metrics.
+_OUR_NAMES: dict[tuple[str | None, str], str] = {("auc", "multilabel"): "mean_auc", ("jaccard", "span"): "word_jaccard"}
 
 
 def infer(case: Case) -> dict[str, Any]:
@@ -63,7 +65,7 @@ def _why_unusable(case: Case, column: str) -> str:
 
 
 def _target_table(case: Case, target: Target, targets: list[Target]) -> dict[str, Any]:
-    metric = "mean_auc" if (case.metric, target.kind) == ("auc", "multilabel") else case.metric
+    metric = _OUR_NAMES.get((case.metric, target.kind), case.metric)
     choices = ", ".join(KINDS[target.kind].metrics)
     if metric and (":" in metric or suits(target.kind, metric)):
         reason = "you named it"

@@ -29,7 +29,10 @@ def by_length(case: Case, columns: list[str]) -> list[str]:
 
 
 def choose_texts(case: Case, main: str, columns: list[str], signal: np.ndarray) -> list[str]:
-    """The main text, any other sentences, and then the short columns that help the quick model."""
+    """The main text, any other sentences, and then the short columns that help the quick model.
+
+    Examples that come with a row are about other texts, so they too must help.
+    """
     texts, doubtful = [], []
     for column in columns:
         look = case.looks[column]
@@ -42,7 +45,7 @@ def choose_texts(case: Case, main: str, columns: list[str], signal: np.ndarray) 
             case.left_out[column] = "it has one value"
         elif look.numeric > 0.9 or is_named_like_an_id(column):
             case.left_out[column] = "it holds numbers or ids, not text"
-        elif look.is_prose or (is_peer and look.variety > 0.01):
+        elif (look.is_prose or (is_peer and look.variety > 0.01)) and "example" not in column.lower():
             texts.append(column)
             case.decide("text", column, f"another text, of {look.words:.0f} words a row")
         else:
@@ -53,22 +56,21 @@ def choose_texts(case: Case, main: str, columns: list[str], signal: np.ndarray) 
     rows = evidence.some_rows(len(signal))
     trial = evidence.Trial(case.train.iloc[rows], signal[rows])
     are_phrases = all(case.looks[column].words < _PHRASE_WORDS for column in texts)
-    best = trial.predictions(_main_first(main, texts))
     for column in doubtful[:_MOST_TRIED]:
-        tried = trial.predictions([*_main_first(main, texts), column])
-        gain, alone = trial.gain(tried, best), evidence.gain_of_categories(case.train[column], signal)
+        gain = trial.gain_from(column, _main_first(main, texts))
+        alone = evidence.gain_of_categories(case.train[column], signal)
         # A linear model misses how a category changes what a text means, and a category costs only a few tokens.
-        is_category = case.looks[column].filled > 0.9 and case.looks[column].variety < 0.2 and gain.sureness > -_SURE
+        is_category = case.looks[column].filled > 0.9 and case.looks[column].variety < 0.2
         if _helps(gain):
             reason = f"a quick linear model gains {gain} with it"
         elif is_category and _helps(alone):
             reason = f"its values alone predict the labels ({alone})"
         elif is_category and are_phrases:
-            reason = f"short phrases need their context, and it does a quick linear model no harm ({gain})"
+            reason = f"short phrases need a context, though a quick linear model gains nothing sure ({gain})"
         else:
             case.left_out[column] = f"a quick linear model gains nothing sure from it ({gain})"
             continue
-        texts, best = [*texts, column], tried
+        texts.append(column)
         case.decide("text", column, reason)
     return texts
 

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ class Planner:
     seconds: float
     disk: float
     family: str  # A key of `recipes.BACKBONES`.
-    members: Members = field(default_factory=lambda: {"tfidf": {"model": "linear"}})
+    members: Members
 
     def costs(self) -> dict[str, cost.Cost]:
         settings = {name: self.settings(keys) for name, keys in self.members.items()}
@@ -99,7 +99,7 @@ class Planner:
             first = max(0, min(first, depth - count))
             keys["layers"] = [first, min(first + count, depth)]
             name = f"{name}-{first}" + (f"to{keys['layers'][1]}" if count > 1 else "")
-        if "keep" in type(self.settings(keys)).model_fields and self.work.unit == "row":
+        if self.work.unit == "row":  # Windows cover all tokens, and a choice keeps what bears on its question.
             keys["keep"] = "both"
         return name, keys | settings
 
@@ -127,10 +127,16 @@ class Planner:
         return settings_class(values["model"])(**values)
 
 
+def first_member(unit: str) -> Members:
+    """The cheap linear member that every plan starts with."""
+    return {"tfidf": {"model": "choice_linear" if unit == "option" else "linear"}}
+
+
 def plan_members(competition: Competition, data: Dataset, seconds: float, machine: Machine, workdir: Path) -> Planner:
     existing = next(folder for folder in (workdir.absolute(), *workdir.absolute().parents) if folder.exists())
     disk = 0.8 * shutil.disk_usage(existing).free
-    return Planner(cost.workload_of(competition, data), machine, seconds, disk, family_of(data)).filled()
+    work = cost.workload_of(competition, data)
+    return Planner(work, machine, seconds, disk, family_of(data), first_member(work.unit)).filled()
 
 
 def family_of(data: Dataset) -> str:

@@ -28,6 +28,7 @@ class Step(NamedTuple):
 
 _STRONG = {"count": 1, "lr": 4e-4, "epochs": 3, "adversarial": 0.004}
 _ONE_LAYER = [_STRONG, {"count": 1, "lr": 4e-4, "epochs": 2}, {"count": 1, "lr": 4e-4, "epochs": 1}]
+_OPTION_QUERY = {"count": 1, "pooling": "query", "lr": 4e-4, "head_lr": 3e-4, "epochs": 3}
 
 
 def _several(*sizes: tuple[int, float]) -> list[dict[str, Any]]:
@@ -51,11 +52,12 @@ CPU_STEPS = {
         Step("encoder", 16 / 24, _several((6, 3), (4, 2)), second=True),
     ],
     "option": [
-        Step("encoder", 16 / 24, _several((1, 2), (1, 1))),
-        Step("encoder", 1, _several((8, 2), (5, 2), (5, 1), (4, 1), (3, 1))),  # Up to the checkpoint's own NLI head.
-        Step("encoder", 16 / 24, _several((4, 2), (3, 1), (2, 2), (2, 1))),
-        Step("encoder", 20 / 24, _several((1, 2))),
-        Step("encoder", 12 / 24, _several((1, 2))),
+        # Layers that end at the top start from the checkpoint's own entailment head.
+        Step("encoder", 1, [{"count": 1, "lr": 1e-4, "epochs": epochs} for epochs in (2, 1)]),
+        Step("encoder", 16 / 24, [_OPTION_QUERY]),
+        Step("encoder", 1, _several((8, 2), (5, 2), (5, 1), (4, 1), (3, 1), (2, 1))),
+        Step("encoder", 20 / 24, [_OPTION_QUERY]),
+        Step("encoder", 12 / 24, [_OPTION_QUERY]),
     ],
     "token": [
         Step("encoder", 14 / 24, _several((6, 4), (4, 4), (4, 3), (3, 3), (2, 3), (2, 2), (1, 3), (1, 2))),

@@ -25,7 +25,6 @@ class Shape(NamedTuple):
 SHAPES = {
     "FacebookAI/roberta-large": Shape(24, 1024),
     "FacebookAI/roberta-base": Shape(12, 768),
-    "FacebookAI/xlm-roberta-large": Shape(24, 1024, 250_000),
     "FacebookAI/xlm-roberta-base": Shape(12, 768, 250_000),
     "cross-encoder/nli-deberta-v3-large": Shape(24, 1024, 128_000, 1.2),
     "cross-encoder/nli-deberta-v3-base": Shape(12, 768, 128_000, 1.25),
@@ -36,13 +35,14 @@ SHAPES = {
 }
 
 # The share of a plain matrix product's speed that each kind of work reaches, on a CPU and on a GPU.
-_FROZEN_SHARE = {False: 0.55, True: 0.35}
-_TRAINING_SHARE = {False: 0.45, True: 0.25}
+_FROZEN_SHARE = {False: 0.68, True: 0.35}
+_TRAINING_SHARE = {False: 0.62, True: 0.25}
 # What is not a matrix product, in seconds on one core.
-_STEP_PER_WEIGHT = 2e-9  # The optimizer's step.
-_POOLING_PER_STATE = 1.4e-8  # One number of one token's state, through a one-token layer and back.
+_STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
+_POOLING_PER_STATE = 1.2e-8  # One number of one token's state, through a one-token layer and back.
 _LINEAR_PER_TOKEN = 4e-6  # One fit of the linear member.
 _GPU_STEP_PER_LAYER = 2.5e-3  # Launching a layer's kernels, which bounds small batches.
+_INT8_SPEEDUP = 1.4  # Of the frozen layers, on a CPU.
 _START = 3.0  # Opening a backbone and tokenizing.
 _PIECE = re.compile(r"[A-Za-z]{1,8}|[0-9]{1,3}|[\u0080-\u2fff]{1,3}|\S")  # About a token.
 _COUNTED_ROWS = 2000
@@ -132,17 +132,16 @@ def estimate(
         else:
             first, last = settings.get("layers") or (0, shape.layers)
             jobs = _trained_jobs(settings, last - first, tokens, work, shape, machine)
-        layers = cached.setdefault(tuple(settings.get(key) for key in ("backbone", "max_length", "keep", "clean")), {0})
+        layers = cached.setdefault(
+            tuple(settings.get(key) for key in ("backbone", "max_length", "keep", "clean", "int8")), {0}
+        )
         seconds, disk = share * jobs.seconds, share * jobs.disk
         if first not in layers and share == 1:
             all_tokens = tokens * (work.train_rows + work.other_rows)
             new_layers = first - max(layer for layer in layers if layer < first)
-            seconds += (
-                all_tokens
-                * new_layers
-                * _layer_flops(shape, tokens / work.sequences_per_row)
-                / (machine.flops * _FROZEN_SHARE[machine.is_gpu])
-            )
+            speed = machine.flops * _FROZEN_SHARE[machine.is_gpu]
+            speed *= _INT8_SPEEDUP if settings.get("int8") and not machine.is_gpu else 1
+            seconds += all_tokens * new_layers * _layer_flops(shape, tokens / work.sequences_per_row) / speed
             disk += 2 * all_tokens * shape.width
         layers.add(first)
         costs[name] = Cost(seconds, disk, jobs.memory)
@@ -178,7 +177,7 @@ def _trained_jobs(
     length = tokens / work.sequences_per_row
     flops, weights = _layer_flops(shape, length), 12 * shape.width**2 * layers
     # With these poolings the last layer computes one token, and only reads the others.
-    one_token = work.unit == "option" or (work.unit == "row" and settings.get("pooling") in ("query", "cls"))
+    one_token = work.unit != "token" and settings.get("pooling") in ("query", "cls")
     row_flops = flops * (tokens * (layers - 1) + work.sequences_per_row if one_token else tokens * layers)
     forward = row_flops / (machine.flops * _TRAINING_SHARE[machine.is_gpu])
     if one_token and not machine.is_gpu:

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import cache
 
-_SIZES = {False: 1024, True: 4096}  # Of the square matrices, on a CPU and on a GPU.
+_WIDTH = 1024  # The product is that of a large model's feed-forward layer.
 _SECONDS = 0.3
 
 
@@ -26,12 +26,14 @@ def measure() -> Machine:
 
     device = hardware()
     is_gpu = device.device.type == "cuda"
-    size = _SIZES[is_gpu]
-    matrix = torch.full((size, size), 0.01, dtype=device.dtype, device=device.device)
+    states, weights = (
+        torch.full((rows, _WIDTH), 0.01, dtype=device.dtype, device=device.device)
+        for rows in (device.tokens, 4 * _WIDTH)
+    )
     times: list[float] = []
     while len(times) < 3 or sum(times[1:]) < _SECONDS:  # The first product builds its kernel.
         start = time.perf_counter()
-        torch.nn.functional.linear(matrix, matrix)[0, 0].item()
+        torch.nn.functional.linear(states, weights)[0, 0].item()
         times.append(time.perf_counter() - start)
     memory = free_gpu_memory()[0] if is_gpu else psutil.virtual_memory().available
-    return Machine(str(device), 2 * size**3 / min(times), torch.get_num_threads(), memory, is_gpu)
+    return Machine(str(device), 2 * len(states) * weights.numel() / min(times), torch.get_num_threads(), memory, is_gpu)

@@ -18,7 +18,7 @@ from outfold.init.case import Case
 from outfold.init.download import find_files, unpack
 from outfold.init.headers import find_headers
 from outfold.init.infer import infer
-from outfold.init.planning import Members, Planner, parse_budget, plan_members
+from outfold.init.planning import Members, Planner, first_member, parse_budget, plan_members
 from outfold.init.writing import add_tables, new_document
 from outfold.runs import cost
 from outfold.runs.workspace import Workspace
@@ -46,15 +46,20 @@ def init(files: Mapping[str, Path], output: Path | None, hints: Hints, workdir: 
     path = output or (home if is_writable(home) else Path()) / TOML
     if path.exists():
         raise InputError(f"{path} already exists. Remove it, or choose another --output.")
+    if (usual := path.with_name("sample_submission.csv")).exists():  # A run would follow it.
+        files = {**files, "sample_submission": files.get("sample_submission", usual)}
     name = plain_name(home.name if path.name == TOML else path.stem)
     write(path, describe(files, path, name, hints, workdir).encode())
     return path
 
 
 def describe(
-    files: Mapping[str, Path], path: Path, name: str, hints: Hints, workdir: Path, members: Members | None = None
+    files: Mapping[str, Path], path: Path, name: str, hints: Hints, workdir: Path, members: Members | Sequence[str] = ()
 ) -> str:
-    """The text of a TOML file at `path`. The decisions are shown, and the files are checked against them."""
+    """The text of a TOML file at `path`. The decisions are shown, and the files are checked against them.
+
+    `members` are the user's own tables, or the names of those that will be run. The linear one needs no plan.
+    """
     seconds, folder = parse_budget(hints.budget or DEFAULT_BUDGET), path.absolute().parent
     case, reading = _read(files, hints)
     tables: dict[str, Any] = {"name": name, **infer(case)}
@@ -63,7 +68,9 @@ def describe(
     competition = from_tables(tables, path)
     data = load_dataset(competition, folder.resolve())
     form_of(competition, data, find_sample(competition, folder.resolve()))
-    if members is None:
+    if members == ["tfidf"]:
+        members = first_member(next(iter(data.targets.values())).unit)
+    elif not isinstance(members, dict):
         planner = plan_members(competition, data, seconds, measure(), workdir)
         _show_plan(planner)
         members = planner.members
@@ -106,7 +113,7 @@ def competitions_in(references: Sequence[str], hints: Hints, workdir: Path) -> l
     """The references, with each download replaced by its TOML file, which is written if there is none."""
     if hints != Hints() and not any(map(_is_download, references)):
         raise InputError(
-            "--metric and --budget set up a download's folder or zip. For a TOML file, edit its metric, "
+            "--metric, --target and --budget set up a download's folder or zip. For a TOML file, edit it, "
             "or use: outfold plan COMPETITION --budget TIME"
         )
     return [_set_up(Path(name), hints, workdir) if _is_download(name) else name for name in references]
@@ -142,8 +149,10 @@ def _check_existing(path: Path, folder: Path, hints: Hints) -> None:
     if path.parent != folder and not train.parent.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{path} describes {train}, not {folder}. Remove it, or choose another --workdir.")
     metrics = {task.metric for task in space.competition.targets.values()}
-    if hints.metric and not metrics & {hints.metric, f"mean_{hints.metric}"}:
+    if hints.metric and not metrics & {prefix + hints.metric for prefix in ("", "mean_", "word_")}:
         raise InputError(f"{path} has the metric {min(metrics)}, not {hints.metric}. Edit that file, or remove it.")
+    if unknown := set(hints.targets) - set(space.competition.label_columns):
+        raise InputError(f"{path} has no target {min(unknown)}. Edit that file, or remove it.")
     replan = f" Its members stay as they are; for others: outfold plan {path} --budget {hints.budget} --profile NAME"
     console.note(f"Using {path}.{replan if hints.budget else ''}")
 
