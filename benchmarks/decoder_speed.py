@@ -74,7 +74,7 @@ def make_decoder(checkpoint, cache, layers=None):
     settings = DecoderSettings(
         model="decoder", backbone=BACKBONE, layers=layers, epochs=1, batch_size=options.batch_size, **prompt
     )
-    task = Binary(metric="f1", classes=["0", "1"])
+    task = Binary(metric="f1", classes=["0", "1"]).placed("y", "text", Path())
     return Decoder(settings, Context({"y": task}, {"backbone": checkpoint}, {"backbone": "benchmark"}, cache))
 
 
