@@ -31,6 +31,8 @@ CONTRACTS = {
     "simpletransformers": (STARS, {"backbone": "bert", "epochs": 1}),
     "token_linear": (SPANS, {}),
     "token_encoder": (SPANS, TUNED),
+    "choice_linear": (None, {}),
+    "choice_encoder": (None, TUNED),
     "overlap": (None, {}),
     "nli": (None, {"backbone": "nli"}),
     "kkt": (None, TUNED | {"scorer": "nli", "knowledge": "facts.tsv"}),
