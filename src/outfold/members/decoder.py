@@ -127,7 +127,8 @@ class Decoder(OnBackbone, Neural):
 
     def _answer_tokens(self) -> dict[str, list[Any]]:
         """For the targets that words can answer, those words' tokens. The other targets' heads start at zero."""
-        tokens = {}
+        tokens: dict[str, list[Any]] = {}
+        problem: str | None
         for name, task in self.targets.items():
             answers, count = self._answers.get(name, []), answer_count(task)
             if not count:

@@ -40,7 +40,7 @@ def examine(model: Any, bits: int) -> tuple[Anatomy, bool]:
         anatomy, packs = Anatomy(causal=True), False
         with suppress(Exception):  # A model whose layers are not alike can fail in any way.
             cut = Anatomy(True, name, len(outputs[0]) if isinstance(outputs[0], tuple) else 0)
-            lower, upper = (DecoderStack(model, cut, *layers, 0).eval() for layers in ((0, 1), (1, depth)))
+            lower, upper = (DecoderStack(model, cut, start, stop, 0).eval() for start, stop in ((0, 1), (1, depth)))
             if depth == 1 or close(upper(batch, lower.for_cache(batch)), whole):
                 anatomy = cut
             if anatomy.layers and model.config.model_type in PACKED_KINDS:

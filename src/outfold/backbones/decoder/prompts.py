@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from outfold.backbones.packing import Tokens
-from outfold.backbones.tokenizing import Keep, chunks, fair_shares, kept, shorten
+from outfold.backbones.tokenizing import Keep, fair_shares, kept, shorten
 from outfold.data.text import Text
 from outfold.errors import InputError
 
 _SLOT = re.compile(r"( ?\{(?:text|options)\})")  # A space belongs to the word after it.
+_CHUNK_ROWS = 4096
 _LEAST_ROOM = 4  # Tokens for the row itself.
 _DAY = date(2025, 1, 1)  # Some chat formats state today's date, which would give another model every day.
 
@@ -52,7 +53,8 @@ class Prompter:
     def prompts(self, texts: Sequence[Text], labels: Sequence[str], keep: Keep, with_opening: bool) -> list[Prompt]:
         """Each row's tokens. `labels` name the options' places, and `keep` says what is left of a long text."""
         items = []
-        for chunk in chunks(texts):
+        for start in range(0, len(texts), _CHUNK_ROWS):
+            chunk = texts[start : start + _CHUNK_ROWS]
             rows = [self._pieces(text, labels) for text in chunk]
             found = iter(self._ids([shorten(own, self.limit, keep) for row in rows for own, _ in row], special=False))
             for text, row in zip(chunk, rows, strict=True):
@@ -62,8 +64,8 @@ class Prompter:
                 parts = (
                     kept(ids, share, keep) + after for ids, share, (_, after) in zip(own, shares, row, strict=True)
                 )
-                ids = [*(self.opening if with_opening else ()), *chain.from_iterable(parts)]
-                ids = np.array(ids or [self.tokenizer.eos_token_id or 0], np.int32)  # A bare {text} may be empty.
+                joined = [*(self.opening if with_opening else ()), *chain.from_iterable(parts)]
+                ids = np.array(joined or [self.tokenizer.eos_token_id or 0], np.int32)  # A bare {text} may be empty.
                 was_cut = sum(map(len, own)) > room
                 items.append(Prompt(ids, np.zeros(len(ids), np.int8), offered=tuple(text.offered), was_cut=was_cut))
         return items
