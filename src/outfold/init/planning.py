@@ -21,6 +21,7 @@ from outfold.training.machine import Machine
 
 Members = dict[str, dict[str, Any]]  # As the TOML file has them.
 _PLANNED_SHARE = 0.9  # Of the budget. The rest is for reading, blending and the error of the estimate.
+_OVERHEAD = 15  # Seconds, to import the libraries and write the report.
 _MOST_CPU_MEMORY = 10e9  # Bytes. Python and the tables come on top.
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 _ENGLISH = re.compile(r"the|and|of|to|is|you|that|it|for|with|was|this|are|have|not|be|my|what|at|i")
@@ -51,7 +52,11 @@ class Planner:
     def fits(self) -> bool:
         needed = cost.total(self.costs().values())
         memory = self.machine.memory if self.machine.is_gpu else min(self.machine.memory, _MOST_CPU_MEMORY)
-        return needed.seconds <= _PLANNED_SHARE * self.seconds and needed.disk <= self.disk and needed.memory <= memory
+        return (
+            needed.seconds <= _PLANNED_SHARE * self.seconds - _OVERHEAD
+            and needed.disk <= self.disk
+            and needed.memory <= memory
+        )
 
     def filled(self) -> "Planner":
         """With the strongest backbone whose first step fits, then every further step that does, then more seeds."""
@@ -99,6 +104,8 @@ class Planner:
             first = max(0, min(first, depth - count))
             keys["layers"] = [first, min(first + count, depth)]
             name = f"{name}-{first}" + (f"to{keys['layers'][1]}" if count > 1 else "")
+        if first and not self.machine.is_gpu:
+            keys |= recipes.CACHED_ON_A_CPU
         if self.work.unit == "row":  # Windows cover all tokens, and a choice keeps what bears on its question.
             keys["keep"] = "both"
         return name, keys | settings

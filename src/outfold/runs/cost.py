@@ -1,7 +1,6 @@
 """The seconds, disk and memory that members are expected to need. It counts arithmetic, and opens no weights."""
 
 import json
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -41,6 +40,7 @@ _TRAINING_SHARE = {False: 0.62, True: 0.25}
 _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
 _POOLING_PER_STATE = 1.2e-8  # One number of one token's state, through a one-token layer and back.
 _LINEAR_PER_TOKEN = 4e-6  # One fit of the linear member.
+_TOKEN_FITS = 5  # Scoring every token costs as much as this many fits.
 _GPU_STEP_PER_LAYER = 2.5e-3  # Launching a layer's kernels, which bounds small batches.
 _INT8_SPEEDUP = 1.4  # Of the frozen layers, on a CPU.
 _START = 3.0  # Opening a backbone and tokenizing.
@@ -161,7 +161,8 @@ def _layer_flops(shape: Shape, length: float) -> float:
 
 def _shallow_seconds(member: Member, work: Workload) -> float:
     tokens = work.tokens_per_row(10**6) * work.train_rows
-    fits = work.folds * len(member.seeds) * math.sqrt(work.outputs)
+    per_fold = _TOKEN_FITS if work.unit == "token" else work.outputs**0.8
+    fits = work.folds * len(member.seeds) * per_fold
     return 2 + _LINEAR_PER_TOKEN * tokens * (2 + fits)
 
 

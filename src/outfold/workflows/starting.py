@@ -204,7 +204,5 @@ def _show_plan(planner: Planner, names: Sequence[str] = ()) -> None:
     )
     cells = [(name, console.duration(own.seconds), f"{own.disk / 1e9:.1f} GB") for name, own in rows]
     console.table("Members", ("member", "time", "disk"), cells)
-    if not planner.fits():
-        console.note("Even the linear member is expected to take longer than the budget.")
-    elif len(planner.members) == 1:
+    if len(planner.members) == 1:
         console.note("No backbone fits this budget. Give a larger --budget to add one.")
