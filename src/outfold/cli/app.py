@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from outfold import __version__
-from outfold.cli import delivery, housekeeping, papers, stages, starting
+from outfold.cli import delivery, experiments, housekeeping, papers, stages, starting
 from outfold.errors import InputError, OutfoldError
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (starting, stages, delivery, housekeeping, papers):
+for _module in (starting, stages, experiments, delivery, housekeeping, papers):
     app.add_typer(_module.commands)
 
 

@@ -1,0 +1,1 @@
+"""Trying one idea, tuning a member, and looking back at both."""
