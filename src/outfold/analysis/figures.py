@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from outfold.ensemble.scorer import Scorer
@@ -116,4 +117,34 @@ def length_figure(measures: dict[str, dict[str, np.ndarray]]) -> str:
             own.stairs(np.histogram(values, edges)[0] / len(values), edges, label=split, color=colour)
         own.set(title=title)
     axes[0].legend(frameon=False)
+    return _image(figure)
+
+
+@matplotlib.rc_context(_STYLE)
+def loss_figure(curves: dict[str, list[np.ndarray]]) -> str:
+    """For up to four members, a line for each job. A curve is (points, 2): steps and losses."""
+    figure, axes = _row(len(curves))
+    for own, (member, by_job) in zip(axes, curves.items(), strict=True):
+        for curve in by_job:
+            shown = curve[:: 1 + len(curve) // _POINTS]
+            own.plot(*shown.T, color=_BLUE, alpha=0.6, linewidth=1, marker="." if len(shown) < 5 else "")
+        own.set(title=member[:30], xlabel="step")
+    axes[0].set(ylabel="training loss")
+    return _image(figure)
+
+
+@matplotlib.rc_context(_STYLE)
+def leaderboard_figure(noted: pd.DataFrame) -> str:
+    """Each row's `leaderboard` against its `cv`, marked with its index, for up to four values of `target`."""
+    by_target = list(noted.groupby("target", sort=False))[:4]
+    figure, axes = _row(len(by_target))
+    for own, (target, rows) in zip(axes, by_target, strict=True):
+        scores = rows[["cv", "leaderboard"]]
+        own.plot(*[[scores.min(axis=None), scores.max(axis=None)]] * 2, color=_GREY, linestyle=":")
+        own.plot(rows["cv"], rows["leaderboard"], "o", color=_BLUE, ms=4)
+        for number, cv, leaderboard in scores.dropna().itertuples():
+            own.annotate(str(number), (cv, leaderboard), xytext=(4, 3), textcoords="offset points")
+        own.margins(0.12)
+        own.locator_params(nbins=4)
+        own.set(title=target, xlabel="cv", ylabel="leaderboard")
     return _image(figure)

@@ -1,6 +1,7 @@
 """One self-contained HTML page for a submission."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -13,7 +14,9 @@ from outfold.analysis import figures
 from outfold.analysis.study import Study
 from outfold.data.dataset import Rows
 from outfold.ensemble.rule import Rule
-from outfold.files import write
+from outfold.errors import InputError
+from outfold.files import read_json, write
+from outfold.runs import log
 from outfold.runs.blend import Blend
 
 _SAMPLED = 20_000  # Texts for the length figures.
@@ -27,6 +30,7 @@ def write_report(blend: Blend) -> Path:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("outfold.analysis", "."), autoescape=True)
     environment.filters["number"] = _number
     measures = {split: _measures(space.data.splits[split]) for split in ("train", "test")}
+    noted, losses = _leaderboard_scores(blend), _losses(blend)
     page = environment.get_template("report.html").render(
         name=space.name,
         profile=blend.selection.name,
@@ -36,6 +40,9 @@ def write_report(blend: Blend) -> Path:
         overall=blend.overall,
         summaries={name: blend.summary(name) for name in blend.targets},
         targets={name: _target(blend, study, name) for name in list(blend.targets)[:_DETAILED]},
+        noted=noted,
+        leaderboard=figures.leaderboard_figure(noted) if len(noted) else None,
+        losses=[figures.loss_figure(dict(losses[first : first + 4])) for first in range(0, len(losses), 4)],
         lengths=figures.length_figure(
             {title: {split: own[title] for split, own in measures.items()} for title in measures["train"]}
         ),
@@ -49,6 +56,43 @@ def _number(value: Any) -> Any:
     if value is None or value != value:
         return ""
     return f"{value:.4f}" if isinstance(value, float) else value
+
+
+def _leaderboard_scores(blend: Blend) -> pd.DataFrame:
+    """What `outfold lb` noted, for all profiles. A score that was noted again is a correction."""
+    latest = {(own["submission"], own["target"]): own for own in log.read(blend.space) if own["kind"] == "lb"}
+    rows = [
+        (
+            own["time"][:16].replace("T", " "),
+            own["name"],
+            own["target"],
+            own["scores"][own["target"]],
+            own["leaderboard"],
+        )
+        for own in latest.values()
+    ]
+    columns = ["noted (UTC)", "profile", "target", "cv", "leaderboard"]
+    return pd.DataFrame(rows, range(1, len(rows) + 1), columns).astype({"cv": float})
+
+
+def _losses(blend: Blend) -> list[tuple[str, list[np.ndarray]]]:
+    """The members that noted their training loss, each with the curve of every job that is on this machine."""
+    found = []
+    for name, stored in blend.members.items():
+        curves = [_curve(blend.space.models / job / "job.json") for job in stored.record.get("jobs", ())]
+        if curves := [curve for curve in curves if len(curve)]:
+            found.append((name, curves))
+    return found
+
+
+def _curve(path: Path) -> np.ndarray:
+    """(points, 2): steps and losses. A user's class may note plain numbers, or something that cannot be drawn."""
+    with suppress(OSError, InputError, KeyError, TypeError, ValueError):
+        points = np.array(read_json(path)["losses"], float)
+        points = np.column_stack([np.arange(1, len(points) + 1), points]) if points.ndim == 1 else points
+        if points.shape[1:] == (2,):
+            return points
+    return np.empty((0, 2))
 
 
 def _measures(rows: Rows) -> dict[str, np.ndarray]:

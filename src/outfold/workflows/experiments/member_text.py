@@ -9,8 +9,7 @@ from typing import Any
 
 import tomlkit
 
-from outfold.config import built_in_names
-from outfold.config.loading import from_tables, merge
+from outfold.config.loading import BUILT_INS, from_tables, merge
 from outfold.errors import InputError
 from outfold.files import atomic
 from outfold.init.writing import add_tables
@@ -50,10 +49,10 @@ def add_member(space: Workspace, member: str, changes: Changes, remark: str) -> 
 
     A built-in file stays as it is: the member goes into a file in the work folder that extends it.
     """
-    is_built_in = space.reference in built_in_names()
+    is_built_in = space.toml in BUILT_INS.values()
     path = space.root / f"{space.name}-tuned.toml" if is_built_in else space.toml
     # Read again, since the user may have edited the file during the search.
-    text = path.read_bytes().decode("utf-8-sig") if path.exists() else f'extends = "{space.reference}"\n'
+    text = path.read_bytes().decode("utf-8-sig") if path.exists() else f'extends = "{space.toml.stem}"\n'
     now = Workspace(path, space.root, tables=tomllib.loads(text))
     name, keys = free_name(now, f"{member}-tuned"), {"like": member, **changes}
     members, wanted = now.competition.members, now.with_member(name, keys).competition.members[name]

@@ -55,9 +55,7 @@ def try_member(
     facts = {"changes": changes, "scores": held_out.scores(answers), "folds": chosen, "result": result or None}
     log.append(space, "try", member, **facts, seconds=round(seconds, 1))
     if changes:
-        console.out.print(
-            "To keep it, add these lines and name the member in a profile. A run reuses this training.\n"
-        )
+        console.out.print("To keep it, add these lines and name the member in a profile. A run reuses this training.\n")
         console.out.print(f"{as_toml(changed.name, member, changes)}\n")
     console.note(f"It took {console.duration(seconds)}, of which training took {console.duration(training)}.")
 
