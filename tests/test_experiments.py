@@ -20,7 +20,7 @@ from outfold.runs import log
 from outfold.runs.workspace import Workspace
 from outfold.workflows.experiments.comparing import HeldOut
 from outfold.workflows.experiments.deadline import OutOfTime, time_limit
-from outfold.workflows.experiments.member_text import as_toml, parse_changes
+from outfold.workflows.experiments.member_text import add_member, as_toml, parse_changes
 from outfold.workflows.experiments.search import Search, Trial
 from outfold.workflows.experiments.search_space import Range
 
@@ -77,8 +77,8 @@ def test_a_try_may_learn_from_the_unchanged_member(project, checkpoint):
 
 @pytest.mark.parametrize("kind", ["ranked", "choice", "one_hot", "set names", "substring", "tags"])
 def test_every_kind_of_target_is_tried_and_tuned(project, kind):
-    EXAMPLES[kind].write(project, member("tfidf", model="linear"), rows(45))
-    project.run("try", "tfidf", "--set", "lowercase=true")
+    EXAMPLES[kind].write(project, member("tfidf", model="choice_linear" if kind == "choice" else "linear"), rows(45))
+    project.run("try", "tfidf", "--set", "seeds=[0, 1]")
     project.run("tune", "tfidf", "--trials", "1")
     for entry in (*entries(project, "try"), *entries(project, "tune")):
         assert 0 < entry["scores"][EXAMPLES[kind].target] <= 1
@@ -130,7 +130,7 @@ def test_a_tune_finds_a_gain_on_unseen_folds_and_keeps_only_the_winner(project):
     text = project.toml.read_text()
     assert "Verdict: a gain" in project.run("tune", "tfidf", "--trials", "5").out
     assert project.toml.read_text().startswith(text)
-    assert {tuple(entry["folds"]) for entry in entries(project, "trial")} == {(0,)}
+    assert {fold for entry in entries(project, "trial") for fold in entry["folds"]} == {0}
     assert entries(project, "tune")[0]["folds"] == [1, 2]
     competition = Workspace(project.toml).competition
     assert competition.members["tfidf-tuned"].alpha < 100
@@ -244,3 +244,23 @@ def test_the_log_survives_many_writers_and_a_torn_line(project):
     log.path_of(space).parent.chmod(0o755)
     assert sorted(entry["name"] for entry in found) == sorted(["first", *map(str, range(12))])
     assert found[0]["scores"] == {"stars": None}
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        "",
+        '[members]\ntfidf = { model = "linear" }\n',
+        f'{LINEAR}[profiles]\na = ["tfidf"]\n[members.b]\nlike = "tfidf"\n',
+    ],
+    ids=["none", "inline", "out of order"],
+)
+def test_adding_the_winner_changes_no_other_member_or_profile(project, members):
+    project.configure(members)
+    space = Workspace(project.toml, project.root)
+    assert add_member(space, "tfidf", {"c": 3}, "A remark.") == (project.toml, "tfidf-tuned")
+    assert add_member(space, "tfidf", {"c": 4}, "A remark.") == (project.toml, "tfidf-tuned2")
+    after = Workspace(project.toml).competition
+    assert after.profiles == space.competition.profiles
+    assert {name: after.members[name] for name in space.competition.members} == space.competition.members
+    assert after.members["tfidf-tuned2"].c == 4

@@ -27,10 +27,11 @@ def try_(
     ray: Ray = None,
 ) -> None:
     """Train a changed member on one fold, and compare it with the unchanged one."""
+    started = time.monotonic()
     from outfold.workflows.experiments.trying import try_member
 
     space = open_space(competition, workdir, input)
-    try_member(space, space.select(profile), member, changes or (), names(folds), ray)
+    try_member(space, space.select(profile), member, changes or (), names(folds), ray, started)
 
 
 @commands.command()

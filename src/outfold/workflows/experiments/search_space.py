@@ -36,7 +36,7 @@ class Range(Strict):
 SearchSpace = dict[str, Range | list[Any]]  # By setting: a range, or the values to choose from.
 
 # How many times smaller or larger than the member's own value a setting may be.
-_FACTORS = {"c": 30, "alpha": 30, "lr": 4, "head_lr": 5, "damping": 10}
+_FACTORS = {"c": 30, "alpha": 30, "lr": 4, "head_lr": 5, "damping": 10, "leaves": 4, "leaf_rows": 4, "l2": 10}
 # The backbone and its layers are left alone, so that all trials share one layer cache.
 _CHOICES: dict[str, list[Any]] = {
     "word_ngrams": [1, 2, 3],
@@ -76,8 +76,9 @@ def _around(settings: Member, targets: Mapping[str, Task]) -> SearchSpace:
         return {}
     found: SearchSpace = {}
     for key, factor in _FACTORS.items():
-        if own.get(key):
-            found[key] = Range(low=own[key] / factor, high=float(own[key] * factor), log=True)
+        if value := own.get(key):
+            low = max(value // factor, 2) if isinstance(value, int) else value / factor
+            found[key] = Range(low=low, high=value * factor, log=True)
     for key, choices in _CHOICES.items():
         if key in own and (own[key] or not key.endswith("ngrams")):  # N-grams that are switched off stay off.
             found[key] = sorted({own[key], *choices})

@@ -34,7 +34,7 @@ class Trials:
         self.searched, self.unseen = folds[:cut], folds[cut:]
         self.unchanged = make_variant(space, selection, member, {})
         self.folder = space.models / f"{member}@trials"  # No member's name can hold an @.
-        self._whole_time, self._unchanged_seconds = self.left, 0.0
+        self._whole_time, self._unchanged_seconds, self._start_seconds = self.left, 0.0, 0.0
 
         # Trials count for as long as the data, the member, the metrics and the ranges are the same.
         tasks = space.data.targets.values()
@@ -56,7 +56,9 @@ class Trials:
         """Go on until the search has `count` trials, those of earlier commands included."""
         if len(self.search.trials) >= count:
             return
+        started = time.monotonic()
         with suppress(OutOfTime), train.runner(self.unchanged.plan, ray) as run:
+            self._start_seconds = 2 * (time.monotonic() - started)  # The verdict starts Ray anew, and its workers.
             for fold in self.searched:
                 self._unchanged_seconds = self._timed(run, [self.unchanged], fold, self.left)
             steps = [self.searched[: step + 1] for step in range(len(self.searched))]
@@ -126,11 +128,11 @@ class Trials:
 
     def _time_for_a_trial(self) -> float:
         """What can be spent, so that the verdict is still affordable whether the trial wins or not."""
-        best, folds = self.search.best, len(self.searched)
+        best, folds, left = self.search.best, len(self.searched), self.left - self._start_seconds
         one_fold = _SLACK * (self._unchanged_seconds + (best.seconds / folds if best else 0))
         reserve = max(one_fold, min(one_fold * len(self.unseen), _VERDICT_SHARE * self._whole_time))
-        if_it_wins = (self.left - _SLACK * self._unchanged_seconds) / (1 + _SLACK / folds)
-        return min(self.left - reserve, if_it_wins)
+        if_it_wins = (left - _SLACK * self._unchanged_seconds) / (1 + _SLACK / folds)
+        return min(left - reserve, if_it_wins)
 
     def drop_losers(self) -> None:
         """Only the best trial keeps its weights."""

@@ -19,12 +19,15 @@ def try_member(
     space: Workspace,
     selection: Selection,
     member: str,
-    assignments: Sequence[str] = (),
-    folds: Sequence[str] = ("0",),
-    ray: str | None = None,
+    assignments: Sequence[str],
+    folds: Sequence[str],
+    ray: str | None,
+    started: float,
 ) -> None:
-    """With no `assignments`, the member itself is tried, against the member that it is `like` if there is one."""
-    started = time.monotonic()
+    """With no `assignments`, the member itself is tried, against the member that it is `like` if there is one.
+
+    `started` is when the command began, by `time.monotonic`.
+    """
     require_member(space, member)
     changes = parse_changes(assignments, space.competition.members[member].model_dump(mode="json"))
     chosen = _parse_folds(folds, 1 if selection.held_out == "dev" else space.competition.folds.count)
