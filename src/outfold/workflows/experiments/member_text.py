@@ -66,7 +66,7 @@ def add_member(space: Workspace, member: str, changes: Changes, remark: str) -> 
         if not document.get("profiles"):
             document["profiles"] = {"quick": list(members)}
     add_tables(document, "members", {name: keys})
-    document["members"][name].comment(remark).add(tomlkit.nl())  # type: ignore[index, union-attr]
+    document["members"][name].comment(remark).add(tomlkit.nl())
     text = tomlkit.dumps(document)
     from_tables(tomllib.loads(text), path)
     if path.exists() and not os.access(path, os.W_OK):

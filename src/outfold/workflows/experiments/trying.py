@@ -7,6 +7,7 @@ from contextlib import suppress
 from outfold import console
 from outfold.errors import InputError, OutfoldError
 from outfold.runs import log, train
+from outfold.runs.job import Job
 from outfold.runs.results import Results
 from outfold.runs.workspace import Selection, Workspace
 from outfold.tasks import Values
@@ -71,7 +72,7 @@ def _parse_folds(names: Sequence[str], count: int) -> list[int]:
 
 def _train(variants: Sequence[Variant], folds: Sequence[int], ray: str | None) -> float:
     """Returns the seconds that the jobs took."""
-    jobs = {}  # By key: the variants may have jobs in common.
+    jobs: dict[str, Job] = {}  # By key: the variants may have jobs in common.
     for variant in variants:
         if missing := variant.missing(folds):
             variant.check()
