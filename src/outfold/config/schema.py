@@ -1,7 +1,7 @@
 """What a competition's TOML file may hold. Targets have their keys in tasks/, and members in members/."""
 
 from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, InstanceOf, NonNegativeFloat, NonNegativeInt
 from pydantic import model_validator as validator
@@ -70,6 +70,7 @@ class Competition(Strict):
     profiles: dict[Name, Profile]
     published: dict[str, dict[str, float]] = {}
     downloads: dict[str, Download] = {}
+    tune: dict[Name, dict[str, Any]] = Field({}, exclude=True)  # By member and setting: what `outfold tune` searches.
 
     @property
     def label_columns(self) -> list[str]:
@@ -97,6 +98,7 @@ class Competition(Strict):
 
     @validator(mode="after")
     def _members_can_learn_them(self) -> Self:
+        _require("tune", self.tune, self.members)
         if "blend" in self.members:
             raise ValueError("members.blend has the name that score tables give the ensemble; choose another")
         for name, member in self.members.items():
