@@ -310,3 +310,13 @@ def test_a_frozen_member_leans_towards_the_rows_that_weigh_more(project, checkpo
     items, high = list(np.random.default_rng(0).normal(size=(200, 4))), np.arange(200) % 2.0
     model.fit(items, {"liked": high, "stars": high}, Training(1, weights=0.2 + 1.6 * high))
     assert all(values.mean() > 0.75 for values in model.predict(items).values())
+
+
+def test_half_weights_are_stored_as_they_predict(project, encoder, tmp_path):
+    model = fitted(project, encoder(half_weights=True, epochs=0.5))[0]
+    items = model.prepare([Text((text,)) for text in reviews(5)["text"]])
+    before = model.predict(items)["stars"]
+    model.save(tmp_path)
+    model.load(tmp_path)
+    assert load_file(tmp_path / "weights.safetensors")["stack.blocks.0.qkv.weight"].itemsize == 2
+    np.testing.assert_array_equal(model.predict(items)["stars"], before)

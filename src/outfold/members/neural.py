@@ -34,6 +34,7 @@ class Neural(Model):
     def fit(self, items: Sequence[Any], labels: Values, training: Training) -> None:
         import torch
 
+        from outfold.training.half import halved
         from outfold.training.loop import train
 
         torch.manual_seed(training.seed)
@@ -50,6 +51,8 @@ class Neural(Model):
         self.losses = train(
             self.network, items, labels, self.settings, training.seed, training.checkpoint, judge, weights
         )
+        if self.settings.half_weights:  # Rounded now, so that the OOF predictions are those of the stored model.
+            self.network.restore(halved(self.network.learned()))
 
     def examples(self, items: Sequence[Any], labels: Values, weights: Any) -> tuple[Sequence[Any], Values, Any]:
         """What the network trains on. By default each row is one example."""
@@ -70,8 +73,10 @@ class Neural(Model):
     def save(self, folder: Path) -> None:
         from safetensors.torch import save_file
 
+        from outfold.training.half import halved
+
         weights = {name: weight.contiguous() for name, weight in self.network.learned().items()}
-        save_file(weights, folder / _WEIGHTS, self.remarks or None)
+        save_file(halved(weights) if self.settings.half_weights else weights, folder / _WEIGHTS, self.remarks or None)
 
     def stored_remarks(self, folder: Path) -> dict[str, str]:
         from safetensors import safe_open

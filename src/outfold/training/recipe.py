@@ -26,6 +26,7 @@ class Recipe(Member):
     patience: NonNegativeInt = 0
     loss_weights: dict[str, PositiveFloat] = {}
     adversarial: NonNegativeFloat = 0.0
+    half_weights: bool = False  # Store each fold's matrices in 16 bits.
     loss: Literal["mse", "mae", "huber", "cross_entropy", "focal"] | None = None
 
     def problem_with(self, tasks: Sequence[Task]) -> str | None:
