@@ -1,34 +1,35 @@
 import ast
+import re
 import shutil
 from pathlib import Path
 
 import pandas as pd
 
 import outfold
+from outfold.tasks import KINDS
 
-LAYERS = [
-    "errors",
-    "console",
-    "files",
-    "validation own_code",
-    "tables",
-    "tasks config data training backbones members ensemble runs papers delivery analysis",
-    "init",
-    "workflows",
-    "cli api",
-    "__init__ __main__",
-]
+LAYERS = (
+    "__version__ errors console files validation own_code tables tasks config data training backbones members "
+    "ensemble runs papers delivery analysis init workflows cli api __init__ __main__"
+)
 
 
 def test_imports_point_one_way():
     root = Path(outfold.__file__).parent
-    level = {name: i for i, names in enumerate(LAYERS) for name in names.split()}
+    level = {name: place for place, name in enumerate(LAYERS.split())}
     for path in root.rglob("*.py"):
         own = path.relative_to(root).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("outfold"):
                 for other in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert other == own or level[other] <= level[own], f"{path} imports {other}"
+                    assert other == own or level[other] < level[own], f"{path} imports {other}"
+
+
+def test_only_the_tasks_ask_for_a_kind_of_target_by_name():
+    """`init` is the exception: it writes the kinds, as a user would."""
+    root, asking = Path(outfold.__file__).parent, re.compile(rf"""kind.{{0,30}}["']({"|".join(KINDS)})["']""")
+    files = [path for path in root.rglob("*.py") if path.relative_to(root).parts[0] not in ("tasks", "papers", "init")]
+    assert [path.name for path in files if asking.search(path.read_text())] == []
 
 
 def test_what_format_1_stored_still_opens(project):

@@ -12,7 +12,7 @@ from kinds import EXAMPLES, rows
 from seqeval.metrics import f1_score
 from test_tokenizing import FAMILIES, SPACES, WORDS, tokenizer
 
-from outfold.members.token_outputs import row_prediction
+from outfold.members.tokens.outputs import row_prediction
 from outfold.tables.reading import table_from_frame
 from outfold.tasks.entities import Scheme
 from outfold.tasks.ragged import Ragged

@@ -10,10 +10,10 @@ from scipy import sparse
 
 from outfold.config import Member
 from outfold.data.text import Text
-from outfold.data.token_features import FEATURES, token_features
 from outfold.members.base import Training, labelled
 from outfold.members.shallow import Shallow
-from outfold.members.token_outputs import row_prediction
+from outfold.members.tokens.features import FEATURES, token_features
+from outfold.members.tokens.outputs import row_prediction
 from outfold.tasks import Values
 from outfold.tasks.ragged import Ragged
 
@@ -21,7 +21,7 @@ _BATCHES = 100
 
 
 class TokenLinearSettings(Member):
-    implementation = "outfold.members.token_linear:TokenLinear"
+    implementation = "outfold.members.tokens.linear:TokenLinear"
     units = ("token",)
 
     epochs: PositiveInt = 3

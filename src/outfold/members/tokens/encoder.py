@@ -9,7 +9,7 @@ import numpy as np
 from outfold.data.text import Text
 from outfold.members.neural import Neural
 from outfold.members.pretrained import FineTunedSettings, Int8Settings, OnBackbone
-from outfold.members.token_outputs import row_prediction
+from outfold.members.tokens.outputs import row_prediction
 from outfold.tasks import Values
 from outfold.tasks.ragged import Ragged, has_label
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class TokenEncoderSettings(FineTunedSettings, Int8Settings):
-    implementation = "outfold.members.token_encoder:TokenEncoder"
+    implementation = "outfold.members.tokens.encoder:TokenEncoder"
     units = ("token",)
 
 
@@ -50,7 +50,7 @@ class TokenEncoder(OnBackbone, Neural):
         return [Windowed(text.parts[0], row) for text, row in zip(texts, rows, strict=True)]
 
     def build(self) -> "Network":
-        from outfold.members.networks.per_token import TokenNetwork
+        from outfold.members.tokens.network import TokenNetwork
 
         return TokenNetwork(self.backbone, self.settings, self.task)
 
