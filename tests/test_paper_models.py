@@ -97,3 +97,8 @@ def test_simpletransformers_trains_each_target_and_leaves_no_litter(project, che
     assert not list(current.iterdir())
     assert len(list(project.root.glob("models/**/*.safetensors"))) == 3
     reproduces_its_submission(project)
+
+
+def test_simpletransformers_refuses_row_weights(project, checkpoint):
+    project.configure(member("st", model="simpletransformers", backbone=checkpoint(), balance_classes=True))
+    assert "cannot weight rows" in project.refusal()

@@ -1,5 +1,6 @@
 """The settings of the humor paper's members."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -45,6 +46,11 @@ class SimpleTransformersSettings(PretrainedSettings):
     @classmethod
     def can_learn(cls, task: Task) -> bool:
         return super().can_learn(task) and not (isinstance(task.head, Sigmoid) and task.has_columns)
+
+    def problem_with(self, tasks: Sequence[Task]) -> str | None:
+        if self.weight_column or self.balance_classes:
+            return "simpletransformers cannot weight rows. Remove weight_column and balance_classes, or use an encoder."
+        return super().problem_with(tasks)
 
     def extras(self) -> set[str]:
         return super().extras() | {"simpletransformers"}
