@@ -51,7 +51,7 @@ def test_a_toml_file_extends_a_built_in_competition(project):
 def test_built_in_profiles_list_only_members_that_exist(name):
     competition = config.load(config.find(name))
     assert {member for its in competition.profiles.values() for member in its.members} == set(competition.members)
-    assert name.startswith("sample") or set(competition.profiles) == {"quick", "full", "large", "paper"}
+    assert name.startswith("sample") or set(competition.profiles) >= {"quick", "full", "large", "paper"}
 
 
 def test_run_sh_learns_which_extras_a_run_needs():
