@@ -106,7 +106,7 @@ def test_zero_shot_equals_the_library_whatever_the_cache_and_the_batch(decoder, 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma3", "gpt2"])
 def test_the_packed_path_and_checkpointing_learn_what_the_padded_path_does(decoder, kind, monkeypatch):
-    keys = {"layers": (1, 3), "epochs": 1, "optimizer": "sgd", "lr": 0.02, "lora": 4}
+    keys = {"layers": (1, 3), "epochs": 2, "optimizer": "sgd", "lr": 0.05, "head_lr": 2e-4, "lora": 4}
     packed, again = (fitted(decoder(kind, gradient_checkpointing=on, **keys)) for on in (False, True))
     monkeypatch.setattr(probes, "PACKED_KINDS", ())
     monkeypatch.setattr("outfold.backbones.decoder.backbone._OPEN", {})

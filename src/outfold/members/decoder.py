@@ -40,8 +40,8 @@ class DecoderSettings(FineTunedSettings, CuttingSettings):
     keep: Literal["start", "end", "both"] = "both"
     epochs: NonNegativeFloat = 2
     batch_size: PositiveInt = 16
-    lr: PositiveFloat = 4e-4
-    head_lr: PositiveFloat = 2e-4
+    lr: PositiveFloat = 1e-3
+    head_lr: PositiveFloat = 2e-3
 
     @validator(mode="after")
     def _suits_a_decoder(self) -> Self:
