@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from string import Formatter
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Self
 
-from pydantic import ConfigDict, Field, NonNegativeInt, field_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from outfold.tasks.base import Task, Unit
-from outfold.validation import Strict, Strings
+from outfold.validation import Probability, Strict, Strings
 
 
 class Need(NamedTuple):
     """One thing that must be there before a member can train."""
 
-    # A column of the data; another member's predictions or its fold models; or something on disk.
-    kind: Literal["column", "predictions", "models", "backbone", "file", "code"]
+    # A column of the data or a file of more rows; another member's predictions as labels, its OOFs as features, or
+    # its fold models; or something on disk that it needs to predict too.
+    kind: Literal["column", "rows", "predictions", "oofs", "models", "backbone", "file", "code"]
     name: str
     setting: str = ""  # For what is on disk: its key in `Context.files`.
 
@@ -39,6 +40,7 @@ class Member(Strict):
     version: ClassVar[int] = 1  # Raise it when the same settings start to give another model.
     units: ClassVar[tuple[Unit, ...]] = ("row",)  # What it can score.
     reads_columns: ClassVar[bool] = False  # Whether its model uses `numeric`, `categorical` and `columns`.
+    may_be_constant: ClassVar[bool] = False  # Whether one answer for all rows is a finding, and not a collapse.
 
     model: str
     targets: list[str] | None = Field(None, min_length=1)
@@ -55,6 +57,15 @@ class Member(Strict):
     weight_column: str | None = None
     weight_power: float = 1.0
     balance_classes: bool = False
+    extra_data: Strings = []
+    unlabelled: Strings = []
+    pseudo_labels: list[str] | str = []
+    distil: Strings = []
+    distil_share: Probability = 0.5
+    mlm_steps: NonNegativeInt = 0
+    mlm_batch_size: PositiveInt = 32
+    mlm_lr: PositiveFloat = 5e-5
+    predict_folds: PositiveInt | None = None
 
     @field_validator("text")
     @classmethod
@@ -64,13 +75,22 @@ class Member(Strict):
                 raise ValueError(f'"{template}" must name its columns, as in "{{title}}: {{body}}"')
         return templates
 
+    @model_validator(mode="after")
+    def _more_data_has_a_use(self) -> Self:
+        if self.pseudo_labels and self.distil:
+            raise ValueError("distil does all that pseudo_labels does; remove one")
+        if self.unlabelled and not (self.pseudo_labels or self.distil or self.mlm_steps):
+            raise ValueError("unlabelled rows need pseudo_labels, distil or mlm_steps; add one")
+        return self
+
     def needs(self) -> list[Need]:
         """All that it depends on besides the rows. This list orders training, and says what export and Ray carry."""
         in_texts = [column for template in self.text for column in template_columns(template)]
         columns = dict.fromkeys([*in_texts, *self.numeric, *self.categorical, *self.columns])
         return [
             *(Need("column", column) for column in columns),
-            *(Need("predictions", name) for name in self.teachers()),
+            *(Need("rows", name) for name in (*self.extra_data, *self.unlabelled)),
+            *(Need("predictions", name) for name in (*self.teachers(), *self.distil)),
             *(Need("models", name) for name in self.starts_from()),
             *(Need("file", name, setting) for setting, name in self.data_files().items()),
             *(Need("backbone", name, setting) for setting, name in self.backbones().items()),
@@ -98,7 +118,7 @@ class Member(Strict):
 
     def teachers(self) -> list[str]:
         """The members or profiles whose predictions it learns from."""
-        return []
+        return [self.pseudo_labels] if isinstance(self.pseudo_labels, str) else self.pseudo_labels
 
     def starts_from(self) -> list[str]:
         """The members whose model of the same fold it reads while it trains, through `Training.starts_from`."""

@@ -11,6 +11,7 @@ MODELS = {
     "encoder": "outfold.members.encoder:EncoderSettings",
     "decoder": "outfold.members.decoder:DecoderSettings",
     "frozen": "outfold.members.frozen:FrozenSettings",
+    "lightgbm": "outfold.members.boosted:LightGBMSettings",
     "token_linear": "outfold.members.tokens.linear:TokenLinearSettings",
     "token_encoder": "outfold.members.tokens.encoder:TokenEncoderSettings",
     "choice_linear": "outfold.members.choice.settings:ChoiceLinearSettings",

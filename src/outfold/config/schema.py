@@ -106,6 +106,10 @@ class Competition(Strict):
             covered = {target: self.targets[target] for target in member.targets or self.targets}
             _require(f"members.{name}.loss_weights", getattr(member, "loss_weights", ()), covered)
             _require(f"members.{name}.pseudo_labels", member.teachers(), [*self.members, *self.profiles])
+            _require(f"members.{name}.distil", member.distil, [*self.members, *self.profiles])
+            _require(f"members.{name}.start_from", member.starts_from(), self.members)
+            stacked = [need.name for need in member.needs() if need.kind == "oofs"]
+            _require(f"members.{name}.oofs", stacked, self.members)
             for task in covered.values():
                 if not member.can_learn(task):
                     able = [

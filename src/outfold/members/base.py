@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,14 @@ class Training:
     judge: Callable[["Model"], float] | None = None  # Under the dev protocol: a model's dev score, higher if better.
     weights: np.ndarray | None = None  # What each row counts for, where they differ. Their mean is 1.
     starts_from: Mapping[str, Path] = field(default_factory=dict)  # By member: the folder of its model of this fold.
+    same_targets: bool = True  # Whether those models learned just the targets that this one does.
+
+
+class WithOofs(NamedTuple):
+    """The item of a member that reads other members' predictions."""
+
+    item: Any
+    oofs: Mapping[str, np.ndarray]  # By target: (members, width).
 
 
 class Model:

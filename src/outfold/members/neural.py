@@ -39,6 +39,8 @@ class Neural(Model):
 
         torch.manual_seed(training.seed)
         self.network = self._new_network()
+        if start := getattr(self.settings, "start_from", None):
+            self._start_from(training.starts_from[start], with_head=training.same_targets)
         judge, weights = None, training.weights
         if training.judge:
             judge = partial(training.judge, self)
@@ -53,6 +55,14 @@ class Neural(Model):
         )
         if self.settings.half_weights:  # Rounded now, so that the OOF predictions are those of the stored model.
             self.network.restore(halved(self.network.learned()))
+
+    def _start_from(self, folder: Path, with_head: bool) -> None:
+        """Take over another member's trained layers, and whatever else of its network this one has too."""
+        from safetensors.torch import load_file
+
+        stored, own = load_file(folder / _WEIGHTS), self.network.learned()
+        alike = [name for name in own.keys() & stored.keys() if own[name].shape == stored[name].shape]
+        self.network.restore(own | {name: stored[name] for name in alike if with_head or name.startswith("stack.")})
 
     def examples(self, items: Sequence[Any], labels: Values, weights: Any) -> tuple[Sequence[Any], Values, Any]:
         """What the network trains on. By default each row is one example."""

@@ -44,13 +44,13 @@ class FineTunedSettings(PretrainedSettings, Recipe):
     lora: NonNegativeInt = 0  # The adapters' rank. With 0 the layers' own weights train.
     head_lr: PositiveFloat = 1e-3
     layer_decay: float = Field(1.0, gt=0, le=1)
-    pseudo_labels: list[str] | str = []
+    start_from: str | None = None
 
     def extras(self) -> set[str]:
         return super().extras() | ({"decoder"} if self.lora and self.epochs else set())
 
-    def teachers(self) -> list[str]:
-        return [self.pseudo_labels] if isinstance(self.pseudo_labels, str) else self.pseudo_labels
+    def starts_from(self) -> list[str]:
+        return [self.start_from] if self.start_from else []
 
     @validator(mode="after")
     def _layers_make_sense(self) -> Self:

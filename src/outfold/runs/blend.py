@@ -17,12 +17,12 @@ from outfold.ensemble.summary import Dev, tune_blend
 from outfold.errors import InputError, OutfoldError, TrainingError
 from outfold.files import digest, is_writable, json_bytes, read_json, write
 from outfold.runs import store
+from outfold.runs.provenance import member_entries
 from outfold.runs.results import Results
 from outfold.runs.workspace import Selection, Workspace
 from outfold.tasks import Values
 
 _VERSION = 2
-_RECORDED = ("hash", "settings", "digests", "contents", "needs", "seconds", "hardware", "libraries", "jobs")
 
 
 def reading(competition: Competition) -> dict[str, Any]:
@@ -105,7 +105,7 @@ class Blend:
         return {
             "reading": reading(self.space.competition),
             "functions": {function.reference: function.digest for function in functions},
-            "members": {name: {key: own[key] for key in _RECORDED if key in own} for name, own in records.items()},
+            "members": member_entries(self.space, records),
         }
 
     def _cells_read(self, rows: Rows) -> Any:

@@ -46,12 +46,14 @@ _INT8_SPEEDUP = 1.4  # Of the frozen layers, on a CPU.
 _START = 3.0  # Opening a backbone and tokenizing.
 _PIECE = re.compile(r"[A-Za-z]{1,8}|[0-9]{1,3}|[\u0080-\u2fff]{1,3}|\S")  # About a token.
 _COUNTED_ROWS = 2000
+KAGGLE_BYTES = 20e9  # What a notebook there may keep.
 
 
 class Cost(NamedTuple):
     seconds: float = 0.0
     disk: float = 0.0  # Bytes.
     memory: float = 0.0  # Bytes at the peak, on the device that trains.
+    weights: float = 0.0  # The part of `disk` that is fold models.
 
 
 @dataclass(frozen=True)
@@ -121,21 +123,25 @@ def estimate(
     costs = {}
     for name, member in members.items():
         share = (left or {}).get(name, 1.0)
-        if not hasattr(member, "backbone"):
+        if not getattr(member, "backbone", None):
             costs[name] = Cost(share * _shallow_seconds(member, work))
             continue
         settings = member.model_dump()
         shape, tokens = shape_of(settings["backbone"]), work.tokens_per_row(settings.get("max_length", 256))
-        if member.model == "frozen":
+        if "layer" in settings:  # It reads pooled states.
             first = settings["layer"] or shape.layers
             jobs = _frozen_jobs(settings, work, shape)
         else:
             first, last = settings.get("layers") or (0, shape.layers)
             jobs = _trained_jobs(settings, last - first, tokens, work, shape, machine)
         layers = cached.setdefault(
-            tuple(settings.get(key) for key in ("backbone", "max_length", "keep", "clean", "int8")), {0}
+            tuple(settings.get(key) for key in ("backbone", "max_length", "keep", "clean", "int8", "mlm_steps")), {0}
         )
         seconds, disk = share * jobs.seconds, share * jobs.disk
+        if layers == {0} and share == 1:  # Masked-language-model training goes forward and back through all layers.
+            masked = member.mlm_steps * member.mlm_batch_size * tokens * shape.layers
+            seconds += 3 * masked * _layer_flops(shape, tokens) / (machine.flops * _TRAINING_SHARE[machine.is_gpu])
+            disk += bool(masked) * 4 * (12 * shape.layers * shape.width + shape.vocabulary) * shape.width
         if first not in layers and share == 1:
             all_tokens = tokens * (work.train_rows + work.other_rows)
             new_layers = first - max(layer for layer in layers if layer < first)
@@ -144,13 +150,13 @@ def estimate(
             seconds += all_tokens * new_layers * _layer_flops(shape, tokens / work.sequences_per_row) / speed
             disk += 2 * all_tokens * shape.width
         layers.add(first)
-        costs[name] = Cost(seconds, disk, jobs.memory)
+        costs[name] = Cost(seconds, disk, jobs.memory, jobs.disk)
     return costs
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    seconds, disk, memory = zip(Cost(), *costs, strict=True)
-    return Cost(sum(seconds), sum(disk), max(memory))
+    seconds, disk, memory, weights = zip(Cost(), *costs, strict=True)
+    return Cost(sum(seconds), sum(disk), max(memory), sum(weights))
 
 
 def _layer_flops(shape: Shape, length: float) -> float:
@@ -167,7 +173,7 @@ def _shallow_seconds(member: Member, work: Workload) -> float:
 
 
 def _frozen_jobs(settings: dict[str, Any], work: Workload, shape: Shape) -> Cost:
-    rows = min(work.train_rows, 12_000) if settings["head"] == "svr" else shape.width
+    rows = min(work.train_rows, 12_000) if settings.get("head") == "svr" else shape.width
     seconds = rows * (work.train_rows + work.other_rows) * (4e-11 * shape.width + 2e-8 * work.outputs)
     return Cost(_START + work.folds * seconds, work.folds * 4 * rows * shape.width, 24 * rows**2)
 
@@ -192,4 +198,5 @@ def _trained_jobs(
     trained, seeds = weights * (0.02 if settings.get("lora") else 1), len(settings["seeds"])
     held = 4 * (12 * shape.layers * shape.width + shape.vocabulary) * shape.width
     activations = 40 * shape.width * layers * min(batch * tokens, 32768 if machine.is_gpu else 2560)
-    return Cost(_START + seeds * seconds, 4 * trained * work.folds * seeds, held + 16 * trained + activations)
+    stored = (2 if settings.get("half_weights") else 4) * trained * work.folds * seeds
+    return Cost(_START + seeds * seconds, stored, held + 16 * trained + activations)

@@ -1,14 +1,16 @@
 """A member's prepared items, and its checked predictions from them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from outfold.data.dataset import Rows
 from outfold.errors import TrainingError
-from outfold.members.base import Model
+from outfold.members.base import Model, WithOofs
 from outfold.runs.model_factory import ModelFactory
-from outfold.tasks import Values
+from outfold.tasks import Task, Values
 
 
 class Features:
@@ -30,6 +32,26 @@ class Features:
                 raise TrainingError(f"prepare gave {count} items for {len(rows)} texts")
             self._items[key] = [items[row] for row in range(count)]
         return self._items[key]
+
+    def forget(self) -> None:
+        """Drop the items, but keep the model that prepared them."""
+        self._items = {}
+
+
+def stack_oofs(members: Sequence[Values], targets: Mapping[str, Task], rows: np.ndarray) -> Values:
+    """By target, these rows of the members' predictions as (rows, members, width). NaN where one lacks the target."""
+    stacked = {name: np.full((len(rows), len(members), task.width), np.nan) for name, task in targets.items()}
+    for place, predictions in enumerate(members):
+        for name in predictions.keys() & targets.keys():
+            stacked[name][:, place] = predictions[name][rows].reshape(len(rows), -1)
+    return stacked
+
+
+def with_oofs(items: list[Any], oofs: Values | None) -> list[Any]:
+    """Each item with its row of what `stack_oofs` gave, if there is any."""
+    if oofs is None:
+        return items
+    return [WithOofs(item, {name: own[row] for name, own in oofs.items()}) for row, item in enumerate(items)]
 
 
 def predict(model: Model, items: Sequence[Any], texts: Sequence[str]) -> Values:

@@ -78,7 +78,7 @@ class Folders:
         named = [name for name in self.competition.files.model_dump().values() if isinstance(name, str)]
         paths = [self.toml, *(self.folder / name for name in (*named, "sample_submission.csv"))]
         for member in self.competition.members.values():
-            for name in member.data_files().values():
+            for name in (*member.data_files().values(), *member.extra_data, *member.unlabelled):
                 with suppress(InputError):
                     paths.append(self.data_file(name))
         return [*paths, *(self.root / name for name in ("folds", "oof", "models", "submissions", "logs"))]

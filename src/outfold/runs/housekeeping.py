@@ -63,7 +63,8 @@ def _used_jobs(workdir: Path, name: str) -> dict[str, float]:
     for path in (*(workdir / "submissions").glob(f"{name}-*.json"), *(workdir / "oof" / name).glob("*.json")):
         record = read_record(path)
         for member in (record, *record.get("members", {}).values()):
-            used.update(dict.fromkeys(member.get("jobs", ()), path.stat().st_mtime))
+            pretraining = [member["pretrained"]["job"]] if "pretrained" in member else []
+            used.update(dict.fromkeys([*member.get("jobs", ()), *pretraining], path.stat().st_mtime))
     return used
 
 

@@ -6,20 +6,21 @@ import platform
 import sys
 import time
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from outfold.backbones.hub import digest_checkpoint
 from outfold.console import note
 from outfold.data.dataset import Rows
 from outfold.errors import OutfoldError, TrainingError
 from outfold.files import atomic, digest, digest_file, json_bytes, read_json, remove
 from outfold.members.base import Model, Training, labelled
 from outfold.runs import store
-from outfold.runs.features import Features, predict
+from outfold.runs.features import Features, predict, with_oofs
 from outfold.runs.model_factory import ModelFactory
 from outfold.runs.prediction_checks import is_constant
 from outfold.runs.records import FORMAT
@@ -28,18 +29,19 @@ from outfold.tasks import Values
 from outfold.tasks.ragged import concatenate
 
 _RETRY_SEED = 1_000_003
-_LIBRARIES = ("numpy", "sklearn", "torch", "transformers", "keras")
+_LIBRARIES = ("numpy", "sklearn", "torch", "transformers", "keras", "lightgbm")
 
 
 @dataclass(frozen=True)
 class Subset:
-    """Some rows of train, dev or test."""
+    """Some rows of one split: train, dev, test, or a file that a member adds."""
 
     split: str
     rows: np.ndarray  # Their places among the split's rows, sorted by id.
     key: str
     labels: Values | None = None
     weights: np.ndarray | None = None  # From the member's weight column.
+    oofs: Values | None = None  # Other members' predictions, as `stack_oofs` gives them.
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class Job:
     dev: Subset | None  # Only under the dev protocol.
     outputs: dict[str, Subset]
     split_keys: dict[str, str]  # Each stands for all that the member reads of that split.
-    starts_from: dict[str, str]  # By member: the folder of its job for this fold.
+    starts_from: dict[str, str] = field(default_factory=dict)  # By member: the folder of its job for this fold.
+    same_targets: bool = True  # Whether those members learned just what this one does.
+    pretraining: "Job | None" = None  # The job that makes its backbone. `with_backbone` then swaps that in.
 
     @property
     def folder(self) -> str:
@@ -70,7 +74,25 @@ class Job:
             return None
 
     def is_done(self, root: Path) -> bool:
-        return is_fitted(root / self.folder) and all(self.read(root, name) for name in self.outputs)
+        fitted = is_fitted(root / self.folder) and self.fits_its_backbone(root)
+        return fitted and all(self.read(root, name) is not None for name in self.outputs)
+
+    def fits_its_backbone(self, root: Path) -> bool:
+        """For a fitted job: whether its pretraining's checkpoint is whole, and the very one that it was trained on."""
+        if not self.pretraining:
+            return True
+        checkpoint = root / self.pretraining.folder
+        return is_fitted(checkpoint) and backbone_of(root / self.folder) == digest_checkpoint(checkpoint)
+
+
+def fold_of(folder: str) -> int:
+    """From a job's `folder`."""
+    return int(folder.rpartition("/fold")[2].partition("-")[0])
+
+
+def backbone_of(folder: Path) -> str | None:
+    """The digest of the backbone that the job in this folder was trained on."""
+    return read_json(folder / "job.json").get("backbone")
 
 
 def is_fitted(folder: Path) -> bool:
@@ -86,6 +108,7 @@ def is_fitted(folder: Path) -> bool:
 
 def execute(job: Job, splits: dict[str, Rows], root: Path, features: Features) -> None:
     """Leave the job's weights and predictions in its folder, doing only what is missing there."""
+    assert job.pretraining is None, "ready_jobs must give it its backbone first"
     try:
         _execute(job, splits, root, features)
     except OutfoldError:
@@ -103,10 +126,11 @@ def execute(job: Job, splits: dict[str, Rows], root: Path, features: Features) -
 
 def _execute(job: Job, splits: dict[str, Rows], root: Path, features: Features) -> None:
     def items(*parts: Subset) -> list[Any]:
-        pairs = (
-            (features.of(job.factory, splits[part.split], job.split_keys[part.split]), part.rows) for part in parts
-        )
-        return [prepared[row] for prepared, rows in pairs for row in rows]
+        found = []
+        for part in parts:
+            prepared = features.of(job.factory, splits[part.split], job.split_keys[part.split])
+            found += with_oofs([prepared[row] for row in part.rows], part.oofs)
+        return found
 
     def texts(*parts: Subset) -> list[str]:
         return [splits[part.split].texts[row].parts[0] for part in parts for row in part.rows]
@@ -149,6 +173,7 @@ def _save(model: Model, folder: Path, seed: int, started: float) -> None:
         about = {
             "format": FORMAT,
             "seed": seed,
+            "backbone": model.context.digests.get("backbone"),
             "seconds": round(time.perf_counter() - started, 2),
             "files": {name: file.stat().st_size for name, file in files.items()},
             "checksums": {name: digest_file(file) for name, file in files.items()},
@@ -176,11 +201,10 @@ def _fit(job: Job, items: list[Any], texts: list[str], judge: Any, root: Path, c
     sample = np.random.default_rng(0).permutation(len(items))[:64]
     for attempt in (seed, seed + _RETRY_SEED):
         model = job.factory.model(cache)
-        model.fit(
-            items, labels, Training(attempt, root / f"{job.folder}.{attempt}.checkpoint", judge, weights, starts_from)
-        )
+        checkpoint = root / f"{job.folder}.{attempt}.checkpoint"
+        model.fit(items, labels, Training(attempt, checkpoint, judge, weights, starts_from, job.same_targets))
         values = predict(model, [items[row] for row in sample], [texts[row] for row in sample])
-        if not is_constant(values, labels):
+        if job.factory.settings.may_be_constant or not is_constant(values, labels):
             return model, attempt
         note(f"{job.factory.name}, fold {job.fold}: the model gives all its training rows the same answer.")
     raise TrainingError(f"fold {job.fold} collapsed to a constant answer with two seeds; lower lr")

@@ -34,9 +34,20 @@ _EXTRAS = {
     "simpletransformers": ("simpletransformers",),
 }
 # Settings that choose jobs or rows, whose hashes cover them.
-_CHOOSE_JOBS = {"seeds", "targets", "text", "weight_column", "weight_power"}
+_CHOOSE_JOBS = {
+    "seeds",
+    "targets",
+    "text",
+    "weight_column",
+    "weight_power",
+    "extra_data",
+    "unlabelled",
+    "predict_folds",
+}
+_CHOOSE_JOBS |= {"distil", "mlm_steps", "mlm_batch_size", "mlm_lr"}
 # Built-in settings that name files or other members, or that only change the speed.
 _NOT_IDENTITY = {"pseudo_labels", "compile", "gradient_checkpointing", "backbone", "scorer", "glove", "knowledge"}
+_NOT_IDENTITY |= {"start_from", "oofs"}
 
 
 @dataclass(frozen=True)

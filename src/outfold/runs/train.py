@@ -13,14 +13,12 @@ from outfold.errors import InputError, TrainingError
 from outfold.files import read_json
 from outfold.runs import store
 from outfold.runs.features import Features
-from outfold.runs.job import Job, execute
-from outfold.runs.plan import Plan, Planned
-from outfold.runs.pseudo import with_pseudo_labels
+from outfold.runs.job import Job, backbone_of, execute
+from outfold.runs.plan import Plan
+from outfold.runs.planned import Planned
+from outfold.runs.preparing import Runner, ready_jobs
 from outfold.runs.records import read_record
-from outfold.runs.reuse import adopt
 from outfold.tasks.ragged import average, concatenate
-
-Runner = Callable[[Sequence[Job]], Iterator[Job]]  # Yields each job as it finishes.
 
 
 def pending(plan: Plan) -> dict[str, list[Job]]:
@@ -52,7 +50,7 @@ def check(plan: Plan) -> dict[str, list[Job]]:
     for name, jobs in todo.items():
         try:
             if jobs:
-                plan.members[name].factory.check(plan.space.cache)
+                plan.members[name].check(plan.space)
         except InputError as error:
             plan.refused[name] = error
         except (OSError, ValueError) as error:
@@ -78,9 +76,8 @@ def train(
                 if lost := [member for member in planned.upstream if member in failed]:
                     raise TrainingError(f"it learns from {lost[0]}, which failed")
                 started = time.perf_counter()
-                if keys := {job.key for job in todo.get(name, ())}:
-                    jobs = [job for job in with_pseudo_labels(plan, name) if job.key in keys]
-                    adopt(jobs, plan.space.models)
+                if todo.get(name):
+                    jobs = ready_jobs(plan, name, todo[name], run)
                     with console.progress(name, len(jobs)) as advance:
                         for job in run(jobs):
                             spent = console.duration(time.perf_counter() - started)
@@ -131,12 +128,14 @@ def _show(plan: Plan, todo: dict[str, list[Job]]) -> None:
 def _gather(plan: Plan, planned: Planned) -> None:
     """Average the jobs' predictions over seeds, and over folds where they predict the same rows."""
     space, first = plan.space, planned.jobs[0]
+    folds = planned.factory.settings.predict_folds or len(planned.jobs)
     predictions: store.Predictions = {}
     for part in first.outputs:
         source = space.data.splits[first.outputs[part].split]
         alike: dict[str, list[Job]] = {}
         for job in planned.jobs:
-            alike.setdefault(job.outputs[part].key, []).append(job)
+            if part == "oof" or job.fold < folds:
+                alike.setdefault(job.outputs[part].key, []).append(job)
         back = np.argsort(np.concatenate([source.order[jobs[0].outputs[part].rows] for jobs in alike.values()]))
         found = [[job.read(space.models, part) or {} for job in jobs] for jobs in alike.values()]
         predictions[part] = {
@@ -145,6 +144,8 @@ def _gather(plan: Plan, planned: Planned) -> None:
         }
     about = [read_json(space.models / job.folder / "job.json") for job in planned.jobs]
     made = {key: about[-1][key] for key in ("hardware", "libraries")}
+    if planned.pretraining:
+        made["pretrained"] = {"job": planned.pretraining.folder, "digest": backbone_of(space.models / first.folder)}
     _store(plan, planned, predictions, made | {"seconds": round(sum(job["seconds"] for job in about), 1)})
 
 
@@ -154,7 +155,8 @@ def _refresh(plan: Plan, planned: Planned) -> None:
     record = read_record(store.paths(plan.space, name)["record"])
     if any(record.get(key) != value for key, value in _inputs(plan, planned).items()):
         stored = store.read(plan.space, plan.selection, name)
-        _store(plan, planned, stored.predictions, {key: record[key] for key in ("hardware", "libraries", "seconds")})
+        made = {key: record[key] for key in ("hardware", "libraries", "seconds", "pretrained") if key in record}
+        _store(plan, planned, stored.predictions, made)
 
 
 def _inputs(plan: Plan, planned: Planned) -> dict[str, Any]:

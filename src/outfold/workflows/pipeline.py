@@ -115,6 +115,11 @@ def _show_cost(plan: Plan, todo: Mapping[str, Sequence[object]]) -> None:
     besides = f", besides {', '.join(sorted(left.keys() - known))}" if len(known) < len(left) else ""
     size = f"{total.disk / 1e9:.1f} GB" if total.disk > 1e9 else f"{total.disk / 1e6:.0f} MB"
     console.out.print(f"Expect about {console.duration(total.seconds)} and {size} of disk on this machine{besides}.\n")
+    if total.weights > cost.KAGGLE_BYTES:
+        console.note(
+            f"The fold models will take about {total.weights / 1e9:.0f} GB, and a Kaggle notebook keeps 20 GB. "
+            "Set half_weights = true on the largest members, or give them lora or fewer layers."
+        )
 
 
 def _audit(plan: Plan) -> None:
@@ -133,7 +138,7 @@ def _download(space: Workspace, selection: Selection) -> None:
     competition = space.competition
     own = competition.files.model_dump().values()
     members = [competition.members[name] for name in selection.profile.members if name in competition.members]
-    needed = {need.name for member in members for need in member.needs() if need.kind == "file"}
+    needed = {need.name for member in members for need in member.needs() if need.kind in ("file", "rows")}
     for name, source in competition.downloads.items():
         if name in own:
             fetch(source, space.folder / name)

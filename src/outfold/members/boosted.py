@@ -1,0 +1,197 @@
+"""LightGBM on columns, text statistics, a backbone's pooled states and other members' OOF predictions.
+
+Other members' OOFs are a path from labels to a score. Each leans away from the labels of its own fold, since its model
+learned from all the others, and so do the OOFs of any group or category within a fold. Free trees would learn "the
+lower the prediction, the higher the label", and so read the held-out labels back. So each output has trees of its
+own, which see only the members' predictions of that same output, and may only rise with them.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import model_validator as validator
+
+from outfold.config import Member
+from outfold.config.member import Need
+from outfold.data.text import Text
+from outfold.data.text_statistics import text_statistics
+from outfold.files import json_bytes, read_json
+from outfold.members.base import Training, WithOofs, labelled
+from outfold.members.frozen import Frozen, FrozenSettings
+from outfold.members.shallow import Shallow
+from outfold.tasks import Task, Values
+from outfold.tasks.heads import Softmax
+from outfold.validation import Strings
+
+_TREES = "trees.json"
+_WATCHED_SHARE = 0.2
+_OF_THE_BACKBONE = {"backbone", "layer", "max_length", "keep", "int8"}
+
+
+class LightGBMSettings(Member):
+    implementation = "outfold.members.boosted:LightGBM"
+    reads_columns = True
+    may_be_constant = True
+
+    text_statistics: bool = True
+    oofs: Strings = []
+    backbone: str | None = None
+    layer: PositiveInt | None = None
+    max_length: int = Field(256, ge=8)
+    keep: Literal["start", "end", "both"] = "start"
+    int8: bool = False
+    components: PositiveInt = 64
+    rounds: PositiveInt = 1000
+    patience: NonNegativeInt = 30
+    lr: PositiveFloat = 0.05
+    leaves: int = Field(15, ge=2, le=131_072)
+    leaf_rows: PositiveInt = 20
+    feature_share: float = Field(0.7, gt=0, le=1)
+    l2: NonNegativeFloat = 1.0
+    loss: Literal["mse", "mae", "huber"] = "mse"
+
+    @validator(mode="after")
+    def _features_fit_together(self) -> Self:
+        if not (self.text_statistics or self.numeric or self.categorical or self.backbone or self.oofs):
+            raise ValueError("it has no features; add numeric, categorical, a backbone, oofs or text_statistics")
+        if not self.backbone and (self.layer or self.int8):
+            raise ValueError("layer and int8 need a backbone; add one")
+        if self.oofs and (self.extra_data or self.pseudo_labels or self.distil):
+            raise ValueError("only the training file has oofs; remove extra_data, pseudo_labels and distil")
+        if self.oofs and self.loss == "mae":
+            raise ValueError('LightGBM cannot keep trees on oofs honest under mae; use loss = "huber"')
+        return self
+
+    def backbones(self) -> dict[str, str]:
+        return {"backbone": self.backbone} if self.backbone else {}
+
+    def extras(self) -> set[str]:
+        return super().extras() | {"lightgbm"}
+
+    def needs(self) -> list[Need]:
+        return [*super().needs(), *(Need("oofs", name) for name in self.oofs)]
+
+
+class Row(NamedTuple):
+    categories: tuple[str, ...]
+    numbers: np.ndarray
+    pooled: np.ndarray | None
+
+
+class LightGBM(Shallow):
+    categories: list[list[str]]  # For each categorical column, the values that the training rows have.
+    trees: dict[str, list[str]]  # For each target and output, a model in LightGBM's own text format.
+
+    def _frozen(self) -> Frozen:
+        return Frozen(
+            FrozenSettings(model="frozen", **self.settings.model_dump(include=_OF_THE_BACKBONE)), self.context
+        )
+
+    def check(self) -> None:
+        if self.settings.backbone:
+            self._frozen().check()
+
+    def cut(self, texts: Sequence[Text]) -> tuple[int, int] | None:
+        return self._frozen().cut(texts) if self.settings.backbone else None
+
+    def prepare(self, texts: Sequence[Text]) -> list[Row]:
+        pooled: Sequence[Any] = self._frozen().prepare(texts) if self.settings.backbone else [None] * len(texts)
+        statistics = (text_statistics(text.parts) if self.settings.text_statistics else [] for text in texts)
+        return [
+            Row(text.categories, np.array([*text.numbers, *own], float), states)
+            for text, own, states in zip(texts, statistics, pooled, strict=True)
+        ]
+
+    def fit(self, items: Sequence[Any], labels: Values, training: Training) -> None:
+        from sklearn.decomposition import PCA
+
+        rows = _own_rows(items)
+        columns = zip(*(row.categories for row in rows), strict=True)
+        self.categories = [[value for value, _ in Counter(column).most_common()] for column in columns]
+        self.arrays, self.trees = {}, {name: [] for name in self.targets}
+        if self.settings.backbone:  # A tree asks about one number at a time, so it needs few that each say much.
+            pooled = np.array([row.pooled for row in rows], float)
+            analysis = PCA(min(self.settings.components, *pooled.shape), random_state=0).fit(pooled)
+            self.arrays = {"centre": analysis.mean_, "components": analysis.components_}
+        weights = np.ones(len(items)) if training.weights is None else training.weights
+        for name, output, features in self._features(items):
+            known = labelled(labels[name])
+            wanted = labels[name].reshape(len(items), -1)[known, output]
+            self.trees[name].append(self._grow(self.targets[name], features[known], wanted, weights[known], training))
+
+    def _grow(self, task: Task, features: np.ndarray, wanted: np.ndarray, weights: Any, training: Training) -> str:
+        """The trees of one output. Early stopping watches a slice of the training rows, never the held-out fold."""
+        import lightgbm
+
+        settings, oofs = self.settings, len(self.settings.oofs)
+        parameters = {
+            "objective": "cross_entropy" if task.head.gives_probabilities else settings.loss,  # It takes soft labels.
+            "alpha": wanted.std() or 1.0,  # Where huber turns from squares to distances.
+            "learning_rate": settings.lr,
+            "num_leaves": settings.leaves,
+            "min_data_in_leaf": settings.leaf_rows,
+            "feature_fraction": settings.feature_share,
+            "lambda_l2": settings.l2,
+            "monotone_constraints": [0] * (features.shape[1] - oofs) + [1] * oofs if oofs else None,
+            "seed": training.seed,
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbosity": -1,
+        }
+
+        def dataset(rows: np.ndarray, reference: Any = None) -> Any:
+            categorical = list(range(len(self.categories)))
+            return lightgbm.Dataset(
+                features[rows], wanted[rows], reference, weights[rows], categorical_feature=categorical
+            )
+
+        counted = np.random.default_rng(training.seed).permutation(np.flatnonzero(weights > 0))
+        watched, rest = np.split(counted, [round(_WATCHED_SHARE * len(counted))])
+        rounds = settings.rounds
+        if settings.patience and len(watched):
+            part, stop = dataset(rest), lightgbm.early_stopping(settings.patience, verbose=False)
+            rounds = lightgbm.train(parameters, part, rounds, [dataset(watched, part)], callbacks=[stop]).best_iteration
+        return lightgbm.train(parameters, dataset(counted), max(1, rounds)).model_to_string()
+
+    def predict(self, items: Sequence[Any]) -> Values:
+        import lightgbm
+
+        outputs = {name: np.empty((len(items), task.width)) for name, task in self.targets.items()}
+        for name, output, features in self._features(items):
+            raw = lightgbm.Booster(model_str=self.trees[name][output]).predict(features, raw_score=True)
+            # Each class was learned against the rest. A softmax of their logarithms scales them to add up to 1.
+            outputs[name][:, output] = -np.logaddexp(0, -raw) if isinstance(self.targets[name].head, Softmax) else raw
+        return {name: task.link(outputs[name]) for name, task in self.targets.items()}
+
+    def _features(self, items: Sequence[Any]) -> Iterator[tuple[str, int, np.ndarray]]:
+        """For each target and output, the (rows, features) that its trees read: categories first, and OOFs last."""
+        rows = _own_rows(items)
+        codes = [{value: code for code, value in enumerate(values)} for values in self.categories]
+        coded = [[own.get(value, np.nan) for own, value in zip(codes, row.categories, strict=True)] for row in rows]
+        blocks = [np.array(coded, float), np.array([row.numbers for row in rows])]
+        if self.settings.backbone:
+            pooled = np.array([row.pooled for row in rows], float)
+            blocks.append((pooled - self.arrays["centre"]) @ self.arrays["components"].T)
+        shared = np.hstack(blocks)
+        for name, task in self.targets.items():
+            oofs = np.array([item.oofs[name] for item in items]) if self.settings.oofs else None
+            for output in range(task.width):
+                # The OOFs are (rows, members, width).
+                yield name, output, shared if oofs is None else np.hstack([shared, oofs[:, :, output]])
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        (folder / _TREES).write_bytes(json_bytes({"categories": self.categories, "trees": self.trees}))
+
+    def load(self, folder: Path) -> None:
+        super().load(folder)
+        stored = read_json(folder / _TREES)
+        self.categories, self.trees = stored["categories"], stored["trees"]
+
+
+def _own_rows(items: Sequence[Any]) -> list[Row]:
+    return [item.item if isinstance(item, WithOofs) else item for item in items]
