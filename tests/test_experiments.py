@@ -264,3 +264,12 @@ def test_adding_the_winner_changes_no_other_member_or_profile(project, members):
     assert after.profiles == space.competition.profiles
     assert {name: after.members[name] for name in space.competition.members} == space.competition.members
     assert after.members["tfidf-tuned2"].c == 4
+
+
+def test_trees_on_another_members_oofs_are_tried_and_tuned(project):
+    pytest.importorskip("lightgbm")
+    project.configure(LINEAR + member("trees", model="lightgbm", leaf_rows=5, rounds=60), STARS)
+    project.run("train", "--members", "tfidf")
+    assert "better" in project.run("try", "trees", "--set", "oofs=tfidf", "--folds", "0,1,2").out
+    project.run("tune", "trees", "--trials", "2")
+    assert [entry["state"] for entry in entries(project, "trial")] == ["complete"] * 2

@@ -15,7 +15,7 @@ from outfold.workflows.experiments.deadline import OutOfTime, time_limit
 from outfold.workflows.experiments.member_text import in_a_line
 from outfold.workflows.experiments.search import Search, Trial
 from outfold.workflows.experiments.search_space import SearchSpace
-from outfold.workflows.experiments.variants import Changes, Variant, make_variant, run_all
+from outfold.workflows.experiments.variants import Changes, Variant, make_variant, train_missing
 
 _SEARCHED_FOLDS = 2
 _SLACK = 1.25  # On a measured time.
@@ -121,9 +121,8 @@ class Trials:
 
     def _timed(self, run: train.Runner, variants: Sequence[Variant], fold: int, limit: float) -> float:
         started = time.monotonic()
-        jobs = {job.key: job for variant in variants for job in variant.missing([fold])}
         with time_limit(limit):
-            run_all(run, list(jobs.values()))
+            train_missing(run, variants, [fold])
         return time.monotonic() - started
 
     def _time_for_a_trial(self) -> float:

@@ -7,13 +7,12 @@ from contextlib import suppress
 from outfold import console
 from outfold.errors import InputError, OutfoldError
 from outfold.runs import log, train
-from outfold.runs.job import Job
 from outfold.runs.results import Results
 from outfold.runs.workspace import Selection, Workspace
 from outfold.tasks import Values
 from outfold.workflows.experiments.comparing import HeldOut, fold_names, headline, show
 from outfold.workflows.experiments.member_text import as_toml, in_a_line, parse_changes
-from outfold.workflows.experiments.variants import Variant, make_variant, require_member, run_all
+from outfold.workflows.experiments.variants import Variant, make_variant, require_member, train_missing
 
 
 def try_member(
@@ -72,16 +71,12 @@ def _parse_folds(names: Sequence[str], count: int) -> list[int]:
 
 def _train(variants: Sequence[Variant], folds: Sequence[int], ray: str | None) -> float:
     """Returns the seconds that the jobs took."""
-    jobs: dict[str, Job] = {}  # By key: the variants may have jobs in common.
-    for variant in variants:
-        if missing := variant.missing(folds):
-            variant.check()
-            jobs |= {job.key: job for job in missing if job.key not in jobs}
+    untrained = [variant for variant in variants if variant.missing(folds)]
+    for variant in untrained:
+        variant.check()
     started = time.monotonic()
-    with train.runner(variants[0].plan, ray if jobs else None) as run:
-        run_all(run, list(jobs.values()))
-    for variant in variants:
-        variant.missing(folds)  # It takes over what the other one trained.
+    with train.runner(variants[0].plan, ray if untrained else None) as run:
+        train_missing(run, untrained, folds)
     return time.monotonic() - started
 
 

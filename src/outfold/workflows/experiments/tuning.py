@@ -16,7 +16,14 @@ from outfold.workflows.experiments.deadline import OutOfTime, time_limit
 from outfold.workflows.experiments.member_text import add_member, as_toml, in_a_line
 from outfold.workflows.experiments.search_space import SearchSpace, extremes, search_space
 from outfold.workflows.experiments.trials import Trials
-from outfold.workflows.experiments.variants import Changes, Variant, free_name, make_variant, require_member, run_all
+from outfold.workflows.experiments.variants import (
+    Changes,
+    Variant,
+    free_name,
+    make_variant,
+    require_member,
+    train_missing,
+)
 
 _DEFAULT_TRIALS, _DEFAULT_BUDGET = 30, "20m"
 _MOST_TRIALS = 200  # For a budget alone. More would only fit the searched folds' noise.
@@ -84,10 +91,10 @@ def _check(trials: Trials, ranges: SearchSpace) -> None:
 def _train_unseen(trials: Trials, winner: Variant, ray: str | None) -> list[int]:
     """The unseen folds that both members have finished when the time is up."""
     pair = (winner, trials.unchanged)
-    jobs = [job for fold in trials.unseen for variant in pair for job in variant.missing([fold])]
+    ray = ray if any(variant.missing(trials.unseen) for variant in pair) else None
     try:
-        with suppress(OutOfTime), time_limit(trials.left), train.runner(winner.plan, ray if jobs else None) as run:
-            run_all(run, list({job.key: job for job in jobs}.values()))
+        with suppress(OutOfTime), time_limit(trials.left), train.runner(winner.plan, ray) as run:
+            train_missing(run, pair, trials.unseen)
     except TrainingError as error:
         raise OutfoldError(f"The winner cannot be judged, since a fold failed: {error}") from error
     return [fold for fold in trials.unseen if not any(variant.missing([fold]) for variant in pair)]

@@ -11,7 +11,7 @@ from outfold.errors import InputError, suggest
 from outfold.runs import store, train
 from outfold.runs.job import Job
 from outfold.runs.plan import Plan
-from outfold.runs.pseudo import with_pseudo_labels
+from outfold.runs.preparing import ready_jobs
 from outfold.runs.reuse import adopt
 from outfold.runs.workspace import Selection, Workspace
 from outfold.tasks import Values
@@ -41,12 +41,26 @@ def rows_of(space: Workspace, selection: Selection, folds: Sequence[int]) -> np.
 class Variant:
     plan: Plan
     name: str  # In the plan.
-    jobs: list[Job]
+    folder: str  # Of its jobs, under models/<competition>/.
     stored: Values | None  # Its OOF predictions, if oof/ has current ones.
 
     @property
     def hash(self) -> str:
         return self.plan.members[self.name].hash
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [self._placed(job) for job in self.plan.members[self.name].jobs]
+
+    def _placed(self, job: Job) -> Job:
+        """It predicts only the held-out rows. A later run finds its weights, and predicts the test rows with them."""
+        return replace(job, factory=replace(job.factory, name=self.folder), outputs={"oof": job.outputs["oof"]})
+
+    def ready(self, jobs: Sequence[Job], run: train.Runner) -> list[Job]:
+        """These jobs of its own, with all that they need from other members. `run` does what must come first."""
+        keys = {job.key for job in jobs}
+        planned = [job for job in self.plan.members[self.name].jobs if job.key in keys]
+        return [self._placed(job) for job in ready_jobs(self.plan, self.name, planned, run)] if planned else []
 
     def missing(self, folds: Sequence[int]) -> list[Job]:
         """The jobs that must run before `values` can be had. Those trained under another name are taken over."""
@@ -83,20 +97,20 @@ def make_variant(space: Workspace, selection: Selection, member: str, changes: C
     plan.require_all()
     planned = plan.members[name]
     if plan.state(name) == "current":
-        return Variant(plan, name, planned.jobs, store.read(space, selection, name).predictions["oof"])
+        return Variant(plan, name, member, store.read(space, selection, name).predictions["oof"])
     for needed in planned.upstream:
         if plan.state(needed) != "current" or not all(job.is_done(space.models) for job in plan.members[needed].jobs):
             command = f"outfold train {space.reference} --members {','.join(planned.upstream)}"
             raise InputError(f"{member} would learn from {needed}, which is not trained. Run: {command}")
-    factory = replace(planned.factory, name=folder or member)
-    # A later run finds the weights, and predicts the test rows with them.
-    jobs = [
-        replace(job, factory=factory, outputs={"oof": job.outputs["oof"]}) for job in with_pseudo_labels(plan, name)
-    ]
-    return Variant(plan, name, jobs, None)
+    return Variant(plan, name, folder or member, None)
 
 
-def run_all(run: train.Runner, jobs: Sequence[Job]) -> None:
+def train_missing(run: train.Runner, variants: Sequence[Variant], folds: Sequence[int]) -> None:
+    """Fold by fold, so that work which is cut short leaves whole folds."""
+    jobs: dict[str, Job] = {}  # By key: variants may have jobs in common, which `missing` then takes over.
+    for variant in variants:
+        jobs |= {job.key: job for job in variant.ready(variant.missing(folds), run)}
     if jobs:
-        for _ in run(jobs):
-            pass
+        list(run(sorted(jobs.values(), key=lambda job: job.fold)))
+    for variant in variants:
+        variant.missing(folds)
