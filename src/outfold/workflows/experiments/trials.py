@@ -9,6 +9,7 @@ from outfold import console
 from outfold.errors import InputError, TrainingError
 from outfold.files import digest, remove
 from outfold.runs import log, train
+from outfold.runs.preparing import Runner
 from outfold.runs.workspace import Selection, Workspace
 from outfold.workflows.experiments.comparing import HeldOut
 from outfold.workflows.experiments.deadline import OutOfTime, time_limit
@@ -77,7 +78,7 @@ class Trials:
         self.search.trials = [trial for trial in self.search.trials if trial.state != "running"]
         self.drop_losers()
 
-    def _run_together(self, run: train.Runner, batch: Sequence[Trial]) -> None:
+    def _run_together(self, run: Runner, batch: Sequence[Trial]) -> None:
         ends, running = time.monotonic() + self._time_for_a_trial(), []
         for trial in batch:
             try:
@@ -119,7 +120,7 @@ class Trials:
         number = sum(other.state != "running" for other in self.search.trials)
         console.note(f"Trial {number}, {in_a_line(trial.changes)}: {result} ({console.duration(trial.seconds)})")
 
-    def _timed(self, run: train.Runner, variants: Sequence[Variant], fold: int, limit: float) -> float:
+    def _timed(self, run: Runner, variants: Sequence[Variant], fold: int, limit: float) -> float:
         started = time.monotonic()
         with time_limit(limit):
             train_missing(run, variants, [fold])

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from outfold.errors import InputError, suggest
-from outfold.runs import store, train
+from outfold.runs import store
 from outfold.runs.job import Job
 from outfold.runs.plan import Plan
-from outfold.runs.preparing import ready_jobs
+from outfold.runs.preparing import Runner, ready_jobs
 from outfold.runs.reuse import adopt
 from outfold.runs.workspace import Selection, Workspace
 from outfold.tasks import Values
@@ -56,7 +56,7 @@ class Variant:
         """It predicts only the held-out rows. A later run finds its weights, and predicts the test rows with them."""
         return replace(job, factory=replace(job.factory, name=self.folder), outputs={"oof": job.outputs["oof"]})
 
-    def ready(self, jobs: Sequence[Job], run: train.Runner) -> list[Job]:
+    def ready(self, jobs: Sequence[Job], run: Runner) -> list[Job]:
         """These jobs of its own, with all that they need from other members. `run` does what must come first."""
         keys = {job.key for job in jobs}
         planned = [job for job in self.plan.members[self.name].jobs if job.key in keys]
@@ -105,7 +105,7 @@ def make_variant(space: Workspace, selection: Selection, member: str, changes: C
     return Variant(plan, name, folder or member, None)
 
 
-def train_missing(run: train.Runner, variants: Sequence[Variant], folds: Sequence[int]) -> None:
+def train_missing(run: Runner, variants: Sequence[Variant], folds: Sequence[int]) -> None:
     """Fold by fold, so that work which is cut short leaves whole folds."""
     jobs: dict[str, Job] = {}  # By key: variants may have jobs in common, which `missing` then takes over.
     for variant in variants:
