@@ -58,16 +58,23 @@ def predict(
 def export(
     competition: Competition,
     output: Annotated[Path, typer.Option(help="A new folder.")],
+    rows: Annotated[int, typer.Option(min=1, help="The hidden test file's rows, for the expected time.")] = 10_000,
+    half: Annotated[bool, typer.Option("--half", help="Store the networks' weights in 16 bits.")] = False,
+    user: Annotated[str | None, typer.Option(envvar="KAGGLE_USERNAME", help="Your name on Kaggle.")] = None,
+    slug: Annotated[str | None, typer.Option(help="The competition's name in its address on Kaggle.")] = None,
     profile: Profile = None,
     members: Members = "",
     input: Input = None,
     workdir: Workdir = Path(),
 ) -> None:
-    """Write a folder that predicts with no network, for code competitions."""
-    from outfold.data.dataset import read_file
+    """Write a folder that predicts with no network, with the notebook and metadata for a code competition."""
     from outfold.delivery import exporting, inference
+    from outfold.delivery.kaggle_files import Account
 
-    space = open_space(competition, workdir, input)
+    account, space = Account(user, slug), open_space(competition, workdir, input)
     ensemble = inference.from_submission(space, profile, names(members))
-    exporting.export(ensemble, output, read_file(ensemble.competition, space.folder / space.competition.files.test))
+    print(exporting.export(ensemble, output, space.folder / space.competition.files.test, account, rows, half))
     print(f"Wrote {output}. Use it so: python {output / 'predict.py'} test.csv submission.csv")
+    print(f"For Kaggle: kaggle datasets create -p {output} --dir-mode zip, then kaggle kernels push -p {output}")
+    if not (user and slug):
+        print("First name yourself and the competition in its two metadata files, or export with --user and --slug.")

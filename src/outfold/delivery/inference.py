@@ -1,8 +1,6 @@
 """A submission's saved ensemble, applied to new rows just as it was to the test rows."""
 
-import tempfile
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,26 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from outfold import config, console
+from outfold import config
 from outfold.config import Competition, Custom, settings_class
 from outfold.config.loading import stored_tasks
 from outfold.config.member import Need
-from outfold.data.dataset import make_rows, read_file
-from outfold.delivery.layout import Layout
+from outfold.data.dataset import Rows, make_rows, read_file
+from outfold.delivery.chunks import predict_members
+from outfold.delivery.layout import Form, Layout
+from outfold.delivery.masking import unmasked
 from outfold.delivery.submission import file_bytes, make_table
-from outfold.ensemble.rule import Rule
+from outfold.ensemble.rule import Rule, take
 from outfold.errors import InputError
 from outfold.files import is_writable, write
 from outfold.runs import member_files, store
 from outfold.runs.blend import reading
-from outfold.runs.features import Features, predict
 from outfold.runs.folders import check_output
 from outfold.runs.job import is_fitted
 from outfold.runs.member_inputs import by_id
 from outfold.runs.model_factory import ModelFactory, covered
+from outfold.runs.provenance import in_predicting_order
 from outfold.runs.records import read_record
 from outfold.runs.workspace import Workspace
-from outfold.tasks.ragged import average
+from outfold.tasks import Values
 
 MANIFEST = "ensemble.json"
 
@@ -46,30 +46,34 @@ class Ensemble:
     def jobs(self, factory: ModelFactory) -> list[str]:
         return self.record["members"][factory.name]["jobs"]
 
+    def rows_of(self, table: pd.DataFrame) -> Rows:
+        """The rows of `table`, which is as `read_file` gives it. A missing column shows here, before any model runs."""
+        rows = make_rows(self.competition, table, self.competition.targets, labelled=False)
+        for factory in self.factories:
+            factory.texts(rows)
+        return rows
+
+    def form(self, rows: Rows) -> Form:
+        """The submission's own form, with these rows in their order."""
+        return Form(Layout(**self.record["layout"]), self.competition.targets, list(range(len(rows))), list(rows.ids))
+
+    def answers(self, rows: Rows) -> Values:
+        """The members see a chunk of rows at a time. The rules see all at once, as a user's post-processing expects."""
+        folders = {factory.name: [self.models / job for job in self.jobs(factory)] for factory in self.factories}
+        predictions = take(predict_members(self.factories, folders, by_id(rows), self.cache), np.argsort(rows.order))
+        return {
+            name: Rule.of(self.record["targets"][name]).answers(task, predictions, rows.inputs)
+            for name, task in self.competition.targets.items()
+        }
+
+    def submission(self, rows: Rows, form: Form) -> pd.DataFrame:
+        answers = {name: own[np.array(form.order)] for name, own in self.answers(rows).items()}
+        return make_table(form.layout, form.targets, answers, form.ids, rows.inputs.iloc[form.order])
+
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
         """The submission's table for the rows of `table`, which is as `read_file` gives it."""
-        targets = self.competition.targets
-        rows = make_rows(self.competition, table, targets, labelled=False)
-        ordered, back = by_id(rows), np.argsort(rows.order)
-        for factory in self.factories:
-            factory.texts(ordered)  # A missing column shows before any model runs.
-        predictions = {}
-        with nullcontext(self.cache) if self.cache else tempfile.TemporaryDirectory() as cache:
-            for factory in self.factories:
-                items = Features(Path(cache)).of(factory, ordered, "new")  # One pass serves all folds.
-                folds = []
-                with console.progress(factory.name, len(self.jobs(factory))) as advance:
-                    for job in self.jobs(factory):
-                        model = factory.model(Path(cache))
-                        model.load(self.models / job)
-                        folds.append(predict(model, items, ordered.first_texts))
-                        advance(1)
-                predictions[factory.name] = {name: average([own[name] for own in folds])[back] for name in folds[0]}
-        answers = {
-            name: Rule.of(self.record["targets"][name]).answers(task, predictions, rows.inputs)
-            for name, task in targets.items()
-        }
-        return make_table(Layout(**self.record["layout"]), targets, answers, rows.ids, rows.inputs)
+        rows = self.rows_of(table)
+        return self.submission(rows, self.form(rows))
 
     def write_predictions(self, file: Path, output: Path) -> None:
         used = [member_files.carried(*item)[0] for factory in self.factories for item in factory.files.items()]
@@ -92,9 +96,14 @@ def from_submission(space: Workspace, profile: str | None, members: list[str]) -
     if "reading" not in record:
         _require_same_data(space, record, path)
     competition = _competition(record, record.get("reading") or reading(space.competition), space.toml)
-    factories = _factories(
-        record, competition, path, space.models, lambda _, need: member_files.find(space, need, True)
-    )
+
+    def find(name: str, need: Need) -> Path:
+        if need.setting != "backbone" or not (pretrained := record["members"][name].get("pretrained")):
+            return member_files.find(space, need, True)
+        _require_fitted(space.models / pretrained["job"], name)  # The backbone that it trained further on the texts.
+        return space.models / pretrained["job"]
+
+    factories = _factories(record, competition, path, space.models, find)
     cache = space.cache if is_writable(space.cache) else None
     return Ensemble(competition, record, factories, space.models, cache, space.protected())
 
@@ -103,12 +112,14 @@ def from_export(folder: Path) -> Ensemble:
     folder, path = folder.absolute(), folder / MANIFEST
     if "files" not in (record := read_record(path)):
         raise InputError(f"{path} is damaged. Export the folder again.")
+    own = ("competition.toml", "predict.py", "outfold", "models", "files")
+    protected = [path, *(folder / name for name in own), *folder.glob("*-metadata.json"), *folder.glob("*.ipynb")]
+    folder = unmasked(folder)
     toml = folder / "competition.toml"  # Only release 0.2.0 exported one.
     competition = _competition(record, record.get("reading") or reading(config.load(toml)), toml)
     factories = _factories(
         record, competition, path, folder / "models", lambda name, need: folder / record["files"][name][need.setting]
     )
-    protected = [path, toml, *(folder / name for name in ("predict.py", "outfold", "models", "files"))]
     return Ensemble(competition, record, factories, folder / "models", None, protected)
 
 
@@ -130,20 +141,22 @@ def _competition(record: dict[str, Any], settings: dict[str, Any], toml: Path) -
     return Competition(**settings, targets=targets, members={}, profiles={})
 
 
+def _require_fitted(folder: Path, member: str) -> None:
+    if not is_fitted(folder):
+        raise InputError(f"{folder} is missing or damaged. Remove {member}'s files from oof/ and run again.")
+
+
 def _factories(
     record: dict[str, Any], competition: Competition, path: Path, models: Path, find: Callable[[str, Need], Path]
 ) -> list[ModelFactory]:
     """The members that the rules use, as they were then. `path` is the record's, and `find` gives a member's file."""
     used = {member for summary in record["targets"].values() for member in Rule.of(summary).members()}
     factories = []
-    for name in sorted(used):
+    for name in in_predicting_order(sorted(used), record["members"]):
         if not (member := record["members"][name]):
             raise InputError(f"The blend uses {name}, which has predictions but no models here. Blend without it.")
         for job in member["jobs"]:
-            if not is_fitted(models / job):
-                raise InputError(
-                    f"{models / job} is missing or damaged. Remove {name}'s files from oof/ and run again."
-                )
+            _require_fitted(models / job, name)
         settings = settings_class(member["settings"]["model"])(**member["settings"])
         code = [Need("code", settings.model, member_files.SOURCE)] if isinstance(settings, Custom) else []
         needs = [Need(*need) for need in member.get("needs", settings.needs() + code)]
