@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import HEAD, LINEAR, member, predictions, reviews
+from helpers import BAD, GOOD, HEAD, LINEAR, member, predictions, reviews
 
 from outfold.runs.plan import Plan
 from outfold.runs.pseudo import with_pseudo_labels
@@ -115,13 +115,38 @@ def test_distilling_mixes_the_labels_with_the_pinned_blend_of_that_folds_teacher
     project.edit("test.csv", 0, "text", project.table("train.csv")["text"][1])
     project.run("train")
     plan = plan_of(project)
-    job = next(job for job in with_pseudo_labels(plan, "pupil") if 1 in job.fit[0].rows)
+    jobs = with_pseudo_labels(plan, "pupil")
+    assert all((0 in job.fit[1].rows) == (1 in job.fit[0].rows) for job in jobs)  # That test row is a training row.
+    job = next(job for job in jobs if 1 in job.fit[0].rows)
     said = [plan.members[name].jobs[job.fold].read(plan.space.models, "test") for name in ("tfidf", "loose")]
     blend = 0.75 * said[0]["stars"] + 0.25 * said[1]["stars"]
     np.testing.assert_allclose(job.fit[1].labels["stars"], blend)
     np.testing.assert_allclose(job.fit[1].labels["mood"], (said[0]["mood"] + said[1]["mood"]) / 2)
     softened = job.fit[0].labels["stars"][job.fit[0].rows == 1]
     np.testing.assert_allclose(softened, 0.75 * project.table("train.csv")["stars"][1] + 0.25 * blend[0])
+
+
+@pytest.mark.parametrize("kind", ["span", "tags", "choice"])
+def test_targets_of_tokens_and_options_take_extra_rows_and_teachers(project, kind):
+    for name, seed in (("train", 0), ("test", 1), ("more", 2)):
+        texts = reviews(30, seed)["text"]
+        liked = texts.map(lambda text: next(word for word in text.split() if word in GOOD + BAD))
+        tags = texts.map(lambda text: " ".join("B-good" if word in GOOD else "O" for word in text.split()))
+        columns = {"span": {"y": liked}, "tags": {"y": tags}, "choice": {"A": "w99", "B": "w99", "y": ["A", "B"] * 15}}
+        table = pd.DataFrame({"text": texts, **columns[kind]})
+        if kind == "choice":
+            table = table.assign(A=liked.where(table["y"] == "A", "w99"), B=liked.where(table["y"] == "B", "w99"))
+        table.loc[0, "y"] = ""
+        project.save(f"{name}.csv", table)
+    target = {"span": '"word_jaccard"', "tags": '"entity_f1"', "choice": '"accuracy"\noptions = ["A", "B"]'}[kind]
+    head = HEAD.partition("[targets")[0].replace('id = "id"', "").replace('dev = "dev.csv"', "")
+    pupil = member("pupil", like="tfidf", distil="tfidf", extra_data="more.csv", unlabelled="more.csv")
+    project.configure(
+        member("tfidf", model="linear") + pupil, f'{head}[targets.y]\nkind = "{kind}"\nmetric = {target}\n'
+    )
+    project.run()
+    summary = project.summary()["targets"]["y"]
+    assert summary["members"]["pupil"]["cv"] > summary["baseline"] + 0.1
 
 
 def test_one_folds_model_can_do_all_the_predicting(project):

@@ -9,7 +9,7 @@ import outfold
 
 pytest.importorskip("lightgbm")
 
-TREES = {"model": "lightgbm", "leaf_rows": 3, "rounds": 40, "lr": 0.2, "patience": 0}
+TREES = {"model": "lightgbm", "leaf_rows": 3, "rounds": 40, "lr": 0.2, "patience": 0, "feature_share": 1}
 GROUPED = """
 name = "toy"
 text = "text"

@@ -51,7 +51,9 @@ class MaskedLanguageModel(OnBackbone):
         # The steps go round the texts as often as they need, with new masks each time.
         rows = np.resize(random.permutation(len(distinct)), settings.mlm_steps * settings.mlm_batch_size)
         examples = [Example(distinct[row], seed) for seed, row in enumerate(rows)]
-        recipe = Recipe(model=settings.model, epochs=1, batch_size=settings.mlm_batch_size, lr=settings.mlm_lr)
+        recipe = Recipe.model_validate(
+            {"model": settings.model, "epochs": 1, "batch_size": settings.mlm_batch_size, "lr": settings.mlm_lr}
+        )
         self.network = MaskedNetwork(self.backbone, masker).to(hardware().device)
         self.losses = train(self.network, examples, {"rows": rows}, recipe, training.seed, training.checkpoint)
 

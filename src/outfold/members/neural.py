@@ -41,7 +41,8 @@ class Neural(Model):
         self.network = self._new_network()
         if start := getattr(self.settings, "start_from", None):
             self._start_from(training.starts_from[start], with_head=training.same_targets)
-        judge, weights = None, training.weights
+        judge: Callable[[], float] | None = None
+        weights = training.weights
         if training.judge:
             judge = partial(training.judge, self)
         elif self.settings.patience:  # Early stopping watches a slice of the training rows, never the held-out fold.

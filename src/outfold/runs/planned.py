@@ -113,8 +113,7 @@ class Planner:
         jobs, unlabelled = [], {}
         for fold in range(folds.max() + 1):
             scored = self._scored(folds == fold)
-            pool = self.pool if self.teachers else []
-            unlabelled[fold] = [self.reading.to_predict(split, self.splits.apart(split, scored)) for split in pool]
+            unlabelled[fold] = self._unlabelled(scored) if self.teachers else []
             jobs += self._jobs(fold, scored, unlabelled[fold])
         return Planned(self.reading, jobs, list(self.upstream), self.teachers, self.shares, unlabelled)
 
@@ -124,6 +123,14 @@ class Planner:
         if "dev" in self.splits.sources and self.protocol != "folds+dev":
             scored["dev"] = np.ones(len(self.splits.sources["dev"]), bool)
         return scored
+
+    def _unlabelled(self, scored: dict[str, np.ndarray]) -> list[Subset]:
+        """The test rows, and then those of each unlabelled file.
+
+        `pseudo_labels` takes all the test rows, since they are what it is for. A distilled model is for new rows.
+        """
+        test = self.reading.to_predict("test", self.splits.apart("test", scored) if self.shares else None)
+        return [test, *(self.reading.to_predict(split, self.splits.apart(split, scored)) for split in self.pool)]
 
     def _jobs(self, fold: int, scored: dict[str, np.ndarray], unlabelled: list[Subset]) -> list[Job]:
         factory, reading, fit = self.factory, self.reading, self._fit(fold, scored)
@@ -164,12 +171,12 @@ class Planner:
         """What a fold's model depends on besides its own settings and labelled rows."""
         teachers = [self.upstream[name] for name in self.teachers]
         sources: list[Any] = [teacher.jobs_hash for teacher in teachers]
-        for part in [*(fit if self.shares else []), *unlabelled]:
+        for part in [*fit, *unlabelled] if self.shares else unlabelled[1:]:  # Those hashes cover the test rows.
             for teacher in teachers:
                 teacher.reading.include(part.split)
             sources.append([part.key, *(teacher.reading.split_keys[part.split] for teacher in teachers)])
         if self.shares:
-            sources.append([self.shares, self.reading.split_keys["test"]])
+            sources.append(self.shares)
         sources += [job.key for job in (*starts.values(), self.pretraining) if job]
         return sources + [[(job.key, job.outputs["oof"].key) for job in planned.jobs] for planned in self.stacked]
 

@@ -21,7 +21,7 @@ def lessons(plan: Plan, name: str, teacher: str, jobs: Sequence[Job]) -> list[Jo
     student, reading, found = plan.members[name], plan.members[teacher].reading, []
     for fold, job in {job.fold: job for job in jobs}.items():
         parts = [*(job.fit if student.shares else ()), *student.unlabelled[fold]]
-        outputs = {_output(part.split): reading.to_predict(part.split) for part in parts}
+        outputs = {_output(part.split): reading.to_predict(part.split) for part in parts if part.split != "test"}
         ranges = [task.bounds for task in reading.factory.targets.values()]  # Predictions are clipped.
         outputs = {key: replace(part, key=digest(part.key, ranges)) for key, part in outputs.items()}
         own_jobs = (own for own in plan.members[teacher].jobs if own.fold == fold)
@@ -70,8 +70,7 @@ def _taught(plan: Plan, name: str, job: Job) -> Job:
         return replace(part, labels=nothing | said(part))
 
     own_rows = map(softened, job.fit) if planned.shares else job.fit
-    others = [planned.reading.to_predict("test"), *planned.unlabelled[job.fold]]
-    return replace(job, fit=(*own_rows, *map(labelled, others)))
+    return replace(job, fit=(*own_rows, *map(labelled, planned.unlabelled[job.fold])))
 
 
 def _fitted_weights(plan: Plan, teachers: list[str], job: Job) -> Weights:

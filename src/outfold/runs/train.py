@@ -155,7 +155,7 @@ def _refresh(plan: Plan, planned: Planned) -> None:
     record = read_record(store.paths(plan.space, name)["record"])
     if any(record.get(key) != value for key, value in _inputs(plan, planned).items()):
         stored = store.read(plan.space, plan.selection, name)
-        made = {key: record[key] for key in ("hardware", "libraries", "seconds", "pretrained") if key in record}
+        made = {key: own for key, own in record.items() if key in ("hardware", "libraries", "seconds", "pretrained")}
         _store(plan, planned, stored.predictions, made)
 
 
