@@ -35,19 +35,15 @@ def net(backbone, name="net", **settings):
     )
 
 
-@pytest.fixture(scope="module")
-def with_head(checkpoint, tmp_path_factory):
-    """A tiny checkpoint of an architecture, with a masked-language-model head."""
+def with_head(checkpoint, folder):
+    """A copy of a tiny checkpoint, with a masked-language-model head."""
     import torch
     import transformers
 
-    def make(kind="bert"):
-        folder = shutil.copytree(checkpoint(kind), tmp_path_factory.mktemp("mlm") / kind)
-        torch.manual_seed(0)
-        transformers.AutoModelForMaskedLM.from_pretrained(checkpoint(kind)).save_pretrained(folder)
-        return folder
-
-    return make
+    shutil.copytree(checkpoint, folder)
+    torch.manual_seed(0)
+    transformers.AutoModelForMaskedLM.from_pretrained(checkpoint).save_pretrained(folder)
+    return folder
 
 
 def test_extra_rows_only_train_and_may_lack_ids_and_targets(project):
@@ -181,8 +177,8 @@ def test_a_member_starts_from_the_same_fold_of_another(project, checkpoint, targ
     assert newly_trained(project) == {}
 
 
-def test_masked_training_runs_once_and_serves_folds_members_predict_and_export(project, with_head):
-    backbone = with_head()
+def test_masked_training_runs_once_and_serves_folds_members_predict_and_export(project, checkpoint):
+    backbone = with_head(checkpoint(), project.root / "backbone")
     members = net(backbone, mlm_steps=30, mlm_lr=3e-3) + net(backbone, "plain")
     members += member("ridge", model="frozen", backbone=backbone, layer=2, mlm_steps=30, mlm_lr=3e-3)
     project.configure(members + '[profiles]\nall = ["net", "plain", "ridge"]\nquick = ["net"]')
@@ -206,13 +202,13 @@ def test_masked_training_runs_once_and_serves_folds_members_predict_and_export(p
 
 
 @pytest.mark.parametrize("kind", ["roberta", "albert", "deberta-v3", "modernbert", "distilbert"])
-def test_the_loss_of_the_masked_tokens_alone_is_the_librarys(with_head, kind):
+def test_the_loss_of_the_masked_tokens_alone_is_the_librarys(checkpoint, tmp_path, kind):
     import torch
 
     from outfold.backbones.backbone import Backbone
     from outfold.members.networks.masked import Example, MaskedNetwork, Masker
 
-    backbone = Backbone(with_head(kind), kind)
+    backbone = Backbone(with_head(checkpoint(kind), tmp_path / kind), kind)
     masker = Masker(backbone.tokenizer)
     items = backbone.tokenize([["great w1 w2 w3 w4 w5 w6 w7 w8 w9 fine dull"], ["poor w2"]], 32)
     examples, network = [Example(item, seed) for seed, item in enumerate(items)], MaskedNetwork(backbone, masker)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import LINEAR, member, predictions
+from helpers import LINEAR, member, predictions, reviews
+from test_more_data import net, with_head
 
 TWO_NODES = """
 import sys
@@ -20,7 +21,7 @@ cluster.shutdown()
 """
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """Two real nodes on loopback, each with a folder of its own."""
     nodes = tmp_path_factory.mktemp("nodes")
@@ -39,8 +40,8 @@ def cluster(tmp_path_factory):
 def test_two_nodes_survive_a_killed_worker_and_equal_a_local_run(project, checkpoint, cluster):
     address, nodes, environment = cluster
     shutil.copy(Path(__file__).with_name("custom_models.py"), project.root)
-    net = member("net", model="encoder", backbone=checkpoint(), layers=[1, 3], epochs=1, lr=1e-3, seeds=[0, 1])
-    project.configure(member("mine", model="custom_models:Neighbours", fault="death", notes=project.root) + net)
+    encoder = member("net", model="encoder", backbone=checkpoint(), layers=[1, 3], epochs=1, lr=1e-3, seeds=[0, 1])
+    project.configure(member("mine", model="custom_models:Neighbours", fault="death", notes=project.root) + encoder)
     remote = project.start("train", "--ray", address, env=environment)
     log = remote.communicate()[1]
     assert remote.returncode == 0, log
@@ -54,6 +55,28 @@ def test_two_nodes_survive_a_killed_worker_and_equal_a_local_run(project, checkp
     assert "4 of 6" in project.run("train").out
     for name, expected in on_ray.items():
         np.testing.assert_allclose(predictions(project.oof(name)), expected, atol=1e-5)
+
+
+def test_members_that_build_on_others_equal_a_local_run(project, checkpoint, cluster):
+    address, _, environment = cluster
+    project.save("more.csv", reviews(30, 3))
+    members = {
+        "second": {"like": "first", "start_from": "first", "extra_data": "more.csv"},
+        "pupil": {"model": "linear", "char_ngrams": 0, "distil": "second", "unlabelled": "more.csv"},
+        "trees": {"model": "lightgbm", "oofs": "pupil", "rounds": 5, "patience": 0, "text_statistics": False},
+    }
+    first = net(with_head(checkpoint(), project.root / "backbone"), "first", mlm_steps=3)
+    project.configure(first + "".join(member(name, **settings) for name, settings in members.items()))
+    remote = project.start("train", "--ray", address, env=environment)
+    log = remote.communicate()[1]
+    assert remote.returncode == 0, log
+    assert not (project.root / "models/.cache/states").exists()
+    on_ray = {name: predictions(project.oof(name)) for name in members}
+    for folder in ("oof", "models"):
+        shutil.rmtree(project.root / folder)
+    project.run("train")
+    for name, expected in on_ray.items():
+        np.testing.assert_allclose(predictions(project.oof(name)), expected, atol=1e-4)
 
 
 def test_a_local_cluster_goes_on_from_a_local_run(project):
