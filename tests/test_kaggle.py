@@ -8,6 +8,7 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
+from pathlib import Path
 
 import nbformat
 import pandas as pd
@@ -104,7 +105,9 @@ def test_the_notebook_predicts_a_hidden_file_100_times_the_placeholder(project, 
     assert contents(kaggle / "input") == before
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name", ["binary", "regression", "ranked", "choice", "one_hot named", "set names", "substring", "numbered tags"]
+)
 def test_every_kind_follows_the_hidden_sample_in_chunks(project, kaggle, untried, monkeypatch, name):
     example = EXAMPLES[name]
     example.write(project, '[members.tfidf]\nmodel = "linear"\n', rows(45))
@@ -211,3 +214,22 @@ def test_archives_are_masked_and_come_back(tmp_path):
     ]
     assert not any(map(zipfile.is_zipfile, tmp_path.iterdir()))
     assert {file.name: file.read_bytes() for file in masking.unmasked(tmp_path).iterdir()} == before
+
+
+def test_a_stack_gets_each_chunks_own_rows(project, monkeypatch):
+    pytest.importorskip("lightgbm")
+    project.configure(LINEAR + member("trees", model="lightgbm", oofs="tfidf") + blend_of("trees"))
+    project.save("test.csv", project.table("test.csv")[::-1])
+    project.run("train")
+    project.run("submit")
+    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 1000)
+    project.run("predict", project.root / "test.csv", "--output", project.root / "out.csv")
+    pd.testing.assert_frame_equal(project.table("out.csv"), project.table("submissions/toy-quick.csv"), atol=1e-5)
+
+
+def test_what_0_2_0_stored_is_exported_without_its_test_file(project, kaggle):
+    shutil.copytree(Path(__file__).parent / "stored/own_class", project.root, dirs_exist_ok=True)
+    shutil.move(project.root / "test.csv", kaggle)
+    assert "made-up rows" in project.run("export", "--output", kaggle / "export").out
+    project.call("predict", kaggle / "export", kaggle / "test.csv", "--output", kaggle / "out.csv")
+    pd.testing.assert_frame_equal(project.table(kaggle / "out.csv"), project.table("submissions/toy-quick.csv"))

@@ -136,5 +136,6 @@ def _copy_file(file: Path, copy: Path, half: bool) -> None:
 
         with safe_open(file, "pt") as stored:
             save_file(halved(load_file(file)), copy, stored.metadata())
+        copy.chmod(0o644)  # The library lets only its owner read it.
     else:
         shutil.copyfile(file, copy)

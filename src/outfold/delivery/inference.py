@@ -125,9 +125,10 @@ def from_export(folder: Path) -> Ensemble:
 
 def _require_same_data(space: Workspace, record: dict[str, Any], path: Path) -> None:
     """Release 0.2.0 did not note the text columns. Today's are right if the members' data is still the same."""
+    has_files = space.has_data() and (space.folder / space.competition.files.test).exists()
     for name, member in record["members"].items():
         own = read_record(store.paths(space, name)["record"])
-        comparable = own and own["hash"] == member.get("hash") and space.has_data()
+        comparable = own and own["hash"] == member.get("hash") and has_files
         if comparable and own["data"] != store.data_key(space, own["protocol"], own["settings"]):
             raise InputError(f"The data or its columns have changed since {path}. Run: outfold run {space.reference}")
 

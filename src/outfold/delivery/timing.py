@@ -36,7 +36,7 @@ def measure(ensemble: Ensemble, rows: Rows, started: float) -> Timing:
     seconds(_FEW_ROWS)
     start = time.perf_counter() - started
     loading, count, extra = seconds(_FEW_ROWS), _FEW_ROWS, 0.0
-    while extra < _ENOUGH_SECONDS and count < MOST_ROWS:
+    while extra < max(_ENOUGH_SECONDS, loading) and count < MOST_ROWS:  # Less would be lost in the noise of loading.
         count *= 4
         extra = seconds(count) - loading
     device = sys.modules.get("outfold.training.device")  # Absent unless a torch model ran.
