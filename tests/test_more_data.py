@@ -103,6 +103,15 @@ def test_teachers_label_an_unlabelled_file_without_being_trained_again(project):
     assert newly_trained(project) == {"pupil": 3}
 
 
+def test_a_student_is_trained_again_for_a_test_cell_that_only_it_reads(project):
+    for name in ("train.csv", "dev.csv", "test.csv"):
+        project.save(name, project.table(name).assign(shop="a"))
+    project.configure(LINEAR + member("pupil", like="tfidf", pseudo_labels="tfidf", categorical="shop"))
+    project.run("train")
+    project.edit("test.csv", 0, "shop", "b")
+    assert newly_trained(project) == {"pupil": 3}
+
+
 def test_distilling_mixes_the_labels_with_the_pinned_blend_of_that_folds_teachers(project):
     teachers = LINEAR + member("loose", like="tfidf", alpha=50)
     profiles = '[profiles]\nquick = ["pupil"]\n[profiles.both]\nmembers = ["tfidf", "loose"]\n'
@@ -146,6 +155,7 @@ def test_targets_of_tokens_and_options_take_extra_rows_and_teachers(project, kin
 
 
 def test_one_folds_model_can_do_all_the_predicting(project):
+    project.save("test.csv", project.table("train.csv")[["id", "text"]][:1])  # One fold then has no test row to learn.
     members = LINEAR + member("pupil", like="tfidf", distil="tfidf")
     project.configure(members + '[profiles]\nquick = ["pupil"]')
     project.run("train")
@@ -225,10 +235,11 @@ def test_the_loss_of_the_masked_tokens_alone_is_the_librarys(checkpoint, tmp_pat
     ("settings", "message"),
     [
         ({"mlm_steps": 5}, "masked-language-model head"),
-        ({"start_from": "net", "layers": [1, 3]}, "another layers"),
-        ({"start_from": "tfidf"}, "another model"),
+        ({"start_from": "net", "layers": [1, 3]}, "differ in layers"),
+        ({"start_from": "tfidf"}, "differ in model"),
         ({"start_from": "nte"}, "net"),
         ({"unlabelled": "test.csv"}, "unlabelled rows need"),
+        ({"extra_data": "dev.csv"}, "folds+dev"),
         ({"extra_data": "absent.csv"}, "absent.csv is missing"),
     ],
 )

@@ -104,7 +104,9 @@ class Planner:
         own, theirs = network(self.factory, self.pretraining), network(other.factory, other.pretraining)
         if differing := [key for key in own if own[key] != theirs[key]]:
             name = other.factory.name
-            raise InputError(f'It starts from {name}, which has another {differing[0]}. Begin with like = "{name}".')
+            raise InputError(
+                f'It starts from {name}, but the two differ in {differing[0]}. Begin with like = "{name}".'
+            )
         if not getattr(other.factory.settings, "epochs", 0):
             raise InputError(f"It starts from {other.factory.name}, which trains no weights. Remove start_from.")
 
@@ -115,6 +117,12 @@ class Planner:
             scored = self._scored(folds == fold)
             unlabelled[fold] = self._unlabelled(scored) if self.teachers else []
             jobs += self._jobs(fold, scored, unlabelled[fold])
+        for split in self.extra:
+            if not any(len(part.rows) for job in jobs for part in job.fit if part.split == split):
+                raise InputError(
+                    f"Every row of {self.splits.sources[split].name} is like a dev row or a held-out one, so none can "
+                    'train. To train on dev, set protocol = "folds+dev" in the profile.'
+                )
         return Planned(self.reading, jobs, list(self.upstream), self.teachers, self.shares, unlabelled)
 
     def _scored(self, held: np.ndarray) -> dict[str, np.ndarray]:
@@ -171,7 +179,9 @@ class Planner:
         """What a fold's model depends on besides its own settings and labelled rows."""
         teachers = [self.upstream[name] for name in self.teachers]
         sources: list[Any] = [teacher.jobs_hash for teacher in teachers]
-        for part in [*fit, *unlabelled] if self.shares else unlabelled[1:]:  # Those hashes cover the test rows.
+        # Those hashes cover the test rows, unless this member reads other columns of them or leaves some out.
+        others = unlabelled if self.shares or self.factory.needed("column") else unlabelled[1:]
+        for part in [*(fit if self.shares else ()), *others]:
             for teacher in teachers:
                 teacher.reading.include(part.split)
             sources.append([part.key, *(teacher.reading.split_keys[part.split] for teacher in teachers)])
