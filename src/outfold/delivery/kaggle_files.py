@@ -92,7 +92,7 @@ def write_kaggle_files(folder: Path, ensemble: Ensemble, account: Account, state
 
 
 def _notebook(about: str, code: str) -> dict[str, Any]:
-    unrun = {"execution_count": None, "outputs": []}
+    unrun: dict[str, Any] = {"execution_count": None, "outputs": []}
     return {
         "nbformat": 4,
         "nbformat_minor": 5,
