@@ -102,7 +102,7 @@ def _quantize(stack: Stack, sample: Packed) -> None:
         hook.remove()
     with torch.autocast("cpu", enabled=False):
         for parent, name, child in places:
-            if seen := inputs.pop(child, None):
+            if isinstance(child, nn.Linear) and (seen := inputs.pop(child, None)):
                 setattr(parent, name, Int8Linear(child, torch.cat(seen)))
 
 

@@ -34,7 +34,7 @@ def examine(model: Any) -> Anatomy:
         anatomy = Anatomy(causal=_close(whole[:4], whole[6:]))
         with suppress(Exception):  # A model whose layers are not alike can fail in any way.
             cut = replace(anatomy, layers=name, outputs=len(outputs[0]) if isinstance(outputs[0], tuple) else 0)
-            lower, upper = (LibraryStack(model, cut, *layers, 0).eval() for layers in ((0, 1), (1, depth)))
+            lower, upper = (LibraryStack(model, cut, start, stop, 0).eval() for start, stop in ((0, 1), (1, depth)))
             if depth == 1 or _close(upper(batch, lower.for_cache(batch)), whole):
                 return cut
     return anatomy

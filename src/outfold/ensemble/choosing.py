@@ -115,7 +115,7 @@ class Contest:
             return rule.changed(arguments=dict(zip(ranges, point.tolist(), strict=True)))
 
         bounds = np.array(list(ranges.values()))
-        seeds = [np.array([rule.arguments[key] for key in ranges]), *np.linspace(*bounds.T, 5)]
+        seeds = [np.array([rule.arguments[key] for key in ranges]), *np.linspace(bounds[:, 0], bounds[:, 1], 5)]
         tuned = search(lambda point: self.gain(changed(point)), seeds, bounds, _TRIALS * min(len(ranges), 3))
         return self.better(changed(tuned), rule)
 

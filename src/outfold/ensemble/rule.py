@@ -71,7 +71,7 @@ class Rule(Strict):
         stored = {key: summary[key] for key in cls.model_fields if key in summary}
         # Release 0.2.0 stored the decision only as these two keys.
         decision = {key: summary[key] for key in ("threshold", "cuts") if summary.get(key) is not None}
-        return cls(**{"decision": decision} | stored)
+        return cls.model_validate({"decision": decision} | stored)
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

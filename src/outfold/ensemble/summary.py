@@ -28,7 +28,8 @@ class Dev:
 def tune_blend(problems: Mapping[str, Problem], profile: Profile, dev: Dev | None) -> dict[str, Any]:
     """`targets` has each one's `summary` and the rule of each of its `folds`. `overall` is their mean score."""
     cross_fitted = profile.protocol != "dev"
-    targets, systems = {}, []
+    targets: dict[str, Any] = {}
+    systems = []
     with console.progress("blending", len(problems)) as advance:
         for name, problem in problems.items():
             rule = problem.tune(profile)

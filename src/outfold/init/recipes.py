@@ -60,7 +60,7 @@ CPU_STEPS = {
         Step("encoder", 12 / 24, [_OPTION_QUERY]),
     ],
     "token": [
-        Step("encoder", 14 / 24, _several((6, 4), (4, 4), (4, 3), (3, 3), (2, 3), (2, 2), (1, 3), (1, 2))),
+        Step("encoder", 14 / 24, _several((6, 4), (4, 4), (4, 3), (3, 3), (2, 3), (2, 2), (1, 3), (1, 2), (1, 1))),
         Step("encoder", 16 / 24, _several((4, 3), (2, 3), (1, 3), (1, 2))),
         Step("encoder", 14 / 24, _several((4, 3), (2, 3)), second=True),
     ],

@@ -90,7 +90,7 @@ class OnBackbone(Model):
     def limit(self) -> int:
         return self.backbone.limit(self.settings.max_length)
 
-    def cut(self, texts: Sequence[Text]) -> tuple[int, int]:
+    def cut(self, texts: Sequence[Text]) -> tuple[int, int] | None:
         items = self.backbone.tokenize([text.parts for text in texts], self.limit + 1)
         return sum(len(item) > self.limit for item in items), self.limit
 

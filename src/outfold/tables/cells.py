@@ -90,7 +90,7 @@ def join_list(items: Iterable[str], style: str) -> str:
     if style[0] != "[":
         return style[1:-1].join(items)
     quote = {"'": repr, '"': lambda item: json.dumps(item, ensure_ascii=False)}.get(style[1], str)
-    return "[" + (", " if "," in style else " ").join(map(quote, items)) + "]"  # type: ignore[call-overload]
+    return "[" + (", " if "," in style else " ").join(map(quote, items)) + "]"
 
 
 def _unquoted(item: str) -> str:

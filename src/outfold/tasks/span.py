@@ -37,10 +37,10 @@ class _WordJaccard(Metric):
     """`function` gives the texts of the labels and the answers."""
 
     def score(self, truth: Any, answers: Any, table: pd.DataFrame) -> float:
-        return _OF_TEXTS.score(*self.function(truth, answers, table), table)
+        return self.resampler(truth, answers, table)(np.ones(len(truth)))
 
     def resampler(self, truth: Any, answers: Any, table: pd.DataFrame) -> Resampler:
-        return _OF_TEXTS.resampler(*self.function(truth, answers, table), table)
+        return _OF_TEXTS.function(*self.function(truth, answers, table))
 
 
 class Span(PerToken):

@@ -18,7 +18,7 @@ def best_spans(values: Ragged, texts: Sequence[str], sharpness: float) -> np.nda
     spans, filled = np.zeros((len(values), 2), np.int64), np.flatnonzero(values.lengths)
     if not len(filled):
         return spans
-    values, words = values[filled], _Words([texts[row] for row in filled])
+    values, words = values[filled], _Words([texts[row] for row in filled.tolist()])
     (starts, start_chances), (ends, end_chances) = (_likeliest(values.like(own)) for own in values.values.T)
     firsts, lasts = np.repeat(starts, _PLACES, 1), np.tile(ends, _PLACES)  # (rows, candidates)
     chances = (np.repeat(start_chances, _PLACES, 1) * np.tile(end_chances, _PLACES)) ** sharpness * (firsts <= lasts)

@@ -18,7 +18,7 @@ class Relative(NamedTuple):
 
     mask: Tensor  # (rows, 1, 1 or width, width)
     embeddings: Tensor  # (distances, hidden)
-    index: Tensor  # (rows or 1, 1, width, width): the distance from each query to each key
+    places: Tensor  # (rows or 1, 1, width, width): the distance from each query to each key
 
 
 class DebertaBlock(BertBlock):
@@ -34,7 +34,7 @@ class DebertaBlock(BertBlock):
     def forward(self, batch: Packed, states: Tensor, shared: Relative) -> Tensor:
         query, key, value = split_heads(batch, self.qkv(states), self.heads)
         position_query, position_key = self._positions(shared.embeddings, self.scale)
-        index = shared.index.expand(batch.rows, self.heads, -1, -1)
+        index = shared.places.expand(batch.rows, self.heads, -1, -1)
         # The two position terms enter attention as its additive mask.
         bias = _by_distance(query, position_key).gather(3, index)  # (rows, heads, width, width)
         bias += _by_distance(key, position_query).gather(3, index.mT).mT
@@ -44,7 +44,7 @@ class DebertaBlock(BertBlock):
     def class_states(self, batch: Packed, states: Tensor, shared: Relative, tokens: Tensor) -> Tensor:
         # Every class token stands at position 0, so all have the first token's distances, none of them positive.
         position_query, position_key = self._positions(shared.embeddings[: len(shared.embeddings) // 2 + 1], 1)
-        index = shared.index[:, 0, 0]  # (rows or 1, width)
+        index = shared.places[:, 0, 0]  # (rows or 1, width)
         padded = batch.pad(states.to(product_dtype(states)))  # (rows, width, hidden)
         to_key, key_bias = (part.unflatten(0, (3, self.heads, -1))[1] for part in (self.qkv.weight, self.qkv.bias))
         asked = position_query[:, index] * self.scale  # (heads, rows or 1, width, size)

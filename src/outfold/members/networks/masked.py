@@ -107,8 +107,8 @@ class MaskedNetwork(Network):
         return super().train(False)  # No dropout: on a CPU its random numbers cost as much as the products.
 
     def matrices(self) -> list[nn.Parameter]:
-        linear: list[Any] = [module for module in self.model.base_model.modules() if isinstance(module, nn.Linear)]
-        return [module.weight for module in linear]
+        weights: list[Any] = [part.weight for part in self.model.base_model.modules() if isinstance(part, nn.Linear)]
+        return weights
 
     def collate(self, items: Sequence[Example]) -> MaskedBatch:
         hidden, places = zip(*map(self.masker.apply, items), strict=True)

@@ -57,7 +57,7 @@ class TokenEncoder(OnBackbone, Neural):
     def examples(self, items: Sequence[Windowed], labels: Values, weights: Any) -> tuple[Sequence[Any], Values, Any]:
         """Each window of a labelled row is an example."""
         task, own = self.task, labels[self.task.name]
-        pairs = [(row, window) for row in np.flatnonzero(has_label(own)) for window in items[row].windows]
+        pairs = [(row, window) for row in np.flatnonzero(has_label(own)).tolist() for window in items[row].windows]
         wanted = Ragged.of([task.token_labels(own[row], items[row].text, window.offsets) for row, window in pairs])
         rows = [row for row, _ in pairs]
         return [window for _, window in pairs], {task.name: wanted}, None if weights is None else weights[rows]
