@@ -194,3 +194,9 @@ def test_files_with_no_telling_names_are_told_by_their_columns(tmp_path):
     ROWS[["id", "text"]].to_csv(tmp_path / "a.csv", index=False)
     ROWS[["id", "text", "liked"]].to_csv(tmp_path / "b.csv", index=False)
     assert find_files(tmp_path) == {"train": tmp_path / "b.csv", "test": tmp_path / "a.csv"}
+
+
+def test_only_the_test_files_answers_are_left_unopened(tmp_path):
+    for name in ("train_gold.csv", "dev-gold.csv", "test.csv", "test_gold.csv", "gold.csv"):
+        ROWS[["id", "text"]].to_csv(tmp_path / name, index=False)
+    assert [path.name for path in find_files(tmp_path).values()] == ["train_gold.csv", "test.csv", "dev-gold.csv"]

@@ -14,7 +14,7 @@ _DEEPEST = 3  # Folders.
 # The first pattern that a file's name matches gives its role. Answers to the test are never read.
 _ROLES = {
     "sample_submission": r"sample_?sub|submission|^sample$|sample_?(solution|prediction|output)",
-    "answers": r"(test.*(?<!un)(label|gold|answer|solution))|gold|solution",
+    "answers": r"test.*(?<!un)(label|gold|answer|solution)|^(?!.*(train|dev)).*(gold|solution)",
     "dev": r"(^|_)(dev|val|valid|validation|development|testa)(_|\d|$)",
     "test": r"test|unlabel|(^|_)eval",
     "train": r"train|label",
