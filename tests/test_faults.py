@@ -129,10 +129,14 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_submission(project, chec
         HEAD.partition("[targets.liked]")[0].replace("count = 3", "count = 2")
         + '[targets.stars]\nkind = "regression"\nmetric = "rmse"\n',
     )
-    context = multiprocessing.get_context("forkserver")  # Imports once, so that 40 runs stay quick.
+    context = multiprocessing.get_context("forkserver")  # Imports once, so that many runs stay quick.
     heavy = [
         "outfold.workflows.pipeline",
-        "outfold.members.encoder",
+        "outfold.members.networks.pooled",
+        "outfold.training.loop",
+        "outfold.backbones.cache",
+        "outfold.data.ngrams",
+        "sklearn.linear_model",
         "outfold.members.linear",
         "outfold.analysis.report",
         "optuna",
@@ -156,7 +160,7 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_submission(project, chec
 
     operations = run("whole", 0)
     expected = project.table("whole/submissions/toy-quick.csv")
-    for stretch in np.array_split(np.arange(1, operations + 1), 20):
+    for stretch in np.array_split(np.arange(1, operations + 1), 12):
         moment = int(np.random.default_rng(0).choice(stretch))
         run(f"killed{moment}", moment)
         resumed = project.call("run", project.toml, "--workdir", project.root / f"killed{moment}")

@@ -27,6 +27,7 @@ CONTRACTS = {
     "encoder": (HEAD, TUNED),
     "frozen": (HEAD, {"backbone": "bert"}),
     "decoder": (HEAD, TUNED | {"backbone": "llama", "lora": 0}),
+    "lightgbm": (HEAD, {"rounds": 5, "leaf_rows": 5, "numeric": ["size"]}),
     "bilstm": (HEAD, {"epochs": 1, "glove": "glove.txt"}),
     "simpletransformers": (STARS, {"backbone": "bert", "epochs": 1}),
     "token_linear": (SPANS, {}),
@@ -52,6 +53,8 @@ def project(project):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_built_in_model_keeps_the_contract(project, checkpoint, model):
     head, settings = CONTRACTS[model]
+    if model == "simpletransformers":
+        pytest.importorskip(model)  # It does not install beside the oldest versions.
     project.configure("", head) if head else project.use_dream("")
     (project.root / "glove.txt").write_text("great 1 0\nawful 0 1\n")
     settings = settings | {key: str(checkpoint(settings[key])) for key in ("backbone", "scorer") if key in settings}

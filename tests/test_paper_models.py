@@ -87,6 +87,7 @@ def test_the_bilstm_learns_and_reports_its_coverage(project):
 
 
 def test_simpletransformers_trains_each_target_and_leaves_no_litter(project, checkpoint, monkeypatch, tmp_path_factory):
+    pytest.importorskip("simpletransformers")  # It does not install beside the oldest versions.
     monkeypatch.chdir(current := tmp_path_factory.mktemp("current"))
     (project.root / "fold-300").symlink_to(checkpoint())
     project.configure(

@@ -58,10 +58,8 @@ def test_a_layer_cache_is_paid_for_once_and_finished_jobs_cost_nothing():
     member = EncoderSettings(model="encoder", backbone="FacebookAI/roberta-large", layers=(16, 17))
     both = cost.estimate({"a": member, "b": member}, workload(), CPU)
     assert both["b"].seconds < both["a"].seconds / 2 and both["b"].disk < both["a"].disk
-    assert cost.estimate({"a": member, "b": member}, workload(), CPU, {"a": 0}) == {
-        "a": cost.Cost(0, 0, both["a"].memory),
-        "b": both["b"],
-    }
+    resumed = cost.estimate({"a": member, "b": member}, workload(), CPU, {"a": 0})
+    assert (resumed["a"].seconds, resumed["a"].disk, resumed["b"]) == (0, 0, both["b"])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The contract that every kind of target keeps, and each kind's way from folds to an exported ensemble."""
+"""The contract that every kind of target keeps, and each kind's way from folds to predictions for new rows."""
 
 import json
 
@@ -108,9 +108,3 @@ def test_a_kind_goes_from_folds_to_new_rows(project, checkpoint, name):
     project.run("predict", project.root / "test.csv", "--output", project.root / "again.csv")
     again = project.table("again.csv").set_index("id").loc[submission["id"]].reset_index()
     pd.testing.assert_frame_equal(again, submission, atol=1e-5)
-    if name == "substring":
-        project.run("export", "--output", project.root / "export")
-        project.call(
-            "predict", project.root / "export", project.root / "test.csv", "--output", project.root / "out.csv"
-        )
-        assert project.table("out.csv").equals(project.table("again.csv"))

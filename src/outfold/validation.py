@@ -19,7 +19,9 @@ Strings = Annotated[
 class Strict(BaseModel):
     """Settings that cannot be changed, and that refuse a key they do not know."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
+    )
 
 
 def validate(schema: type[Checked], values: Any, path: Path | str, section: str) -> Checked:

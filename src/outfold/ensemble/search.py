@@ -1,5 +1,6 @@
 """One seeded, in-memory Optuna study."""
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,7 +14,8 @@ def search(
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space = {str(i): optuna.distributions.FloatDistribution(low, high) for i, (low, high) in enumerate(bounds.tolist())}
-    sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=0, multivariate=True)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=0, multivariate=True)
     study = optuna.create_study(direction="maximize", sampler=sampler)
 
     def finite_gain(point: np.ndarray) -> float:
