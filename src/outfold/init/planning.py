@@ -75,13 +75,19 @@ class Planner:
             if plan := self._with(steps[0], [backbone], length):
                 break
         else:
-            return self
+            return self._with_trees()
+        plan = plan._with_trees()
         for step in steps[1:]:
             second = recipes.BACKBONES.get(recipes.SECOND_OPINION.get(self.family, ""), [])[:2]
             plan = plan._with(step, second if step.second else [backbone], length) or plan
         if self.machine.is_gpu and find_spec("peft") and self.work.unit in settings_class("decoder").units:
             plan = plan._with(recipes.DECODER_STEP, recipes.DECODERS, length) or plan
         return plan._with_more_seeds()
+
+    def _with_trees(self) -> "Planner":
+        suits = self.work.unit in settings_class("lightgbm").units and self.work.outputs <= recipes.MOST_TREE_OUTPUTS
+        plan = self._adding("trees", dict(recipes.TREES))
+        return plan if suits and find_spec("lightgbm") and plan.fits() else self
 
     def _with(self, step: recipes.Step, backbones: list[str], max_length: int) -> "Planner | None":
         for backbone in backbones:

@@ -68,6 +68,9 @@ CPU_STEPS = {
 GPU_STEPS = [Step("encoder", 0, _WHOLE), Step("encoder", 0, _WHOLE, second=True)]
 DECODER_STEP = Step("decoder", 0, [{"lora": 16, "epochs": 2, "lr": 2e-4}, {"lora": 16, "epochs": 1, "lr": 2e-4}])
 
+# Lengths and overlaps, which a linear model misses and a backbone loses when it cuts a text.
+TREES = {"model": "lightgbm", "oofs": ["tfidf"]}
+MOST_TREE_OUTPUTS = 6  # Each needs trees of its own.
 CACHED_ON_A_CPU = {"int8": True}  # For every member with frozen layers, so that they share one cache.
 MAX_LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512)
 MOST_SEEDS = 3

@@ -41,7 +41,8 @@ class Frozen(OnBackbone, Shallow):
 
         pooled = np.array(items, float)
         self.arrays = {"centre": pooled.mean(0), "spread": pooled.std(0).clip(1e-6)}
-        features, svr = self._standard(items), self.settings.head == "svr"
+        features = self._standard(items)
+        svr = self.settings.head == "svr" and not all(task.head.gives_probabilities for task in self.targets.values())
         weights = np.ones(len(items)) if training.weights is None else training.weights
         if svr:
             chosen = np.sort(np.random.default_rng(training.seed).permutation(len(items))[:_MOST_KERNEL_ROWS])

@@ -39,8 +39,8 @@ _TRAINING_SHARE = {False: 0.62, True: 0.25}
 # What is not a matrix product, in seconds on one core.
 _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
 _POOLING_PER_STATE = 1.2e-8  # One number of one token's state, through a one-token layer and back.
-_LINEAR_PER_TOKEN = 4e-6  # One fit of the linear member.
-_TOKEN_FITS = 5  # Scoring every token costs as much as this many fits.
+_LINEAR_PER_TOKEN = 2.5e-6  # One fit of the linear member.
+_TOKEN_FITS = 6  # Scoring every token costs as much as this many fits.
 _GPU_STEP_PER_LAYER = 2.5e-3  # Launching a layer's kernels, which bounds small batches.
 _INT8_SPEEDUP = 1.4  # Of the frozen layers, on a CPU.
 _START = 3.0  # Opening a backbone and tokenizing.
@@ -67,6 +67,7 @@ class Workload:
     folds: int
     unit: str
     outputs: int
+    has_values: bool = True  # Whether a target is a number, and not classes.
 
     def tokens_per_row(self, max_length: int) -> float:
         # Windows cover all of a text whose tokens are scored.
@@ -92,6 +93,7 @@ def workload_of(competition: Competition, data: Dataset) -> Workload:
         competition.folds.count,
         tasks[0].unit,
         outputs,
+        not all(task.head.gives_probabilities for task in tasks),
     )
 
 
@@ -173,7 +175,7 @@ def _shallow_seconds(member: Member, work: Workload) -> float:
 
 
 def _frozen_jobs(settings: dict[str, Any], work: Workload, shape: Shape) -> Cost:
-    rows = min(work.train_rows, 12_000) if settings.get("head") == "svr" else shape.width
+    rows = min(work.train_rows, 12_000) if settings.get("head") == "svr" and work.has_values else shape.width
     seconds = rows * (work.train_rows + work.other_rows) * (4e-11 * shape.width + 2e-8 * work.outputs)
     return Cost(_START + work.folds * seconds, work.folds * 4 * rows * shape.width, 24 * rows**2)
 
