@@ -1,6 +1,6 @@
 """Time and peak memory of each command, on generated data of growing size.
 
-python benchmarks/scale.py [--only blend|knowledge|commands]
+python benchmarks/scale.py [--only blend|labels|knowledge|commands]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pyarrow import Table, csv
 
 from outfold import config
 
@@ -26,7 +27,7 @@ import resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
 spent, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-print(f"{sys.argv[1]:<58}{spent:8.1f} s{usage.ru_utime + usage.ru_stime:8.1f} s CPU{usage.ru_maxrss / 1024:8.0f} MB")
+print(f"{sys.argv[1]:<64}{spent:8.1f} s{usage.ru_utime + usage.ru_stime:8.1f} s CPU{usage.ru_maxrss / 1024:8.0f} MB")
 """
 
 
@@ -52,22 +53,54 @@ def competition(folder, rows, length=24):
     return table.drop(columns="text")
 
 
-def blend(scratch):
-    from pyarrow import Table, csv
+def store_members(folder, tables):
+    """Each table of predictions for the training and then the test rows, as a teammate's files. Returns their names."""
+    folds, names = pd.read_csv(folder / "folds/c.csv")["fold"], []
+    (folder / "oof/c").mkdir(parents=True)
+    for table in tables:
+        names.append(f"m{len(names)}")
+        said = table.round(8).assign(id=table.index)
+        for part, values in (("oof", said[: len(folds)].assign(fold=folds)), ("test", said[len(folds) :])):
+            csv.write_csv(Table.from_pandas(values, preserve_index=False), folder / f"oof/c/{names[-1]}.{part}.csv")
+    return ",".join(names)
 
+
+def blend(scratch):
     for rows in (8000, 80_000, 800_000):
         folder = scratch / f"blend{rows}"
-        table = competition(folder, rows)
+        truth = competition(folder, rows).drop(columns="id").add_prefix("pred_")
         outfold(f"folds, {rows:,} rows", folder, "folds", "c.toml")
-        (folder / "oof/c").mkdir(parents=True)
-        labels, folds = table.drop(columns="id").add_prefix("pred_"), pd.read_csv(folder / "folds/c.csv")["fold"]
-        for member in range(10):
-            said = (labels.fillna(0.5) + random.normal(0, 0.6, labels.shape)).clip(0.01, labels.max() - 0.01, axis=1)
-            said = said.round(8).assign(id=table["id"])
-            for part, values in (("oof", said[:rows].assign(fold=folds)), ("test", said[rows:])):
-                csv.write_csv(Table.from_pandas(values, preserve_index=False), folder / f"oof/c/m{member}.{part}.csv")
-        members = ",".join(f"m{member}" for member in range(10))
+        noisy = (truth.fillna(0.5) + random.normal(0, 0.6, truth.shape) for _ in range(10))
+        members = store_members(folder, (said.clip(0.01, truth.max() - 0.01, axis=1) for said in noisy))
         outfold(f"blend, submit and report: 10 members, {rows:,} rows", folder, "run", "c.toml", "--members", members)
+
+
+def labels(scratch, rows=20_000, count=100):
+    """Three members' predictions of many labels, as one label set and as a target for each."""
+    names = [f"l{place}" for place in range(count)]
+    signal = random.normal(-2, 1, (rows + rows // 8, count))
+    truth = pd.DataFrame((signal + random.normal(0, 0.5, signal.shape) > 0).astype(int), columns=names)
+    one_set = f'[targets.y]\nkind = "multilabel"\ncolumns = {names}\nmetric = '
+    forms = {
+        "a set, macro_f1": (one_set + '"macro_f1"', "pred_y_"),
+        "a set, jaccard": (one_set + '"jaccard"', "pred_y_"),
+        "a set, mean_auc": (one_set + '"mean_auc"', "pred_y_"),
+        "binary targets, f1": (
+            "".join(f'[targets.{name}]\nkind = "binary"\nmetric = "f1"\n' for name in names),
+            "pred_",
+        ),
+    }
+    for place, (form, (targets, prefix)) in enumerate(forms.items()):
+        folder = scratch / f"labels{place}"
+        competition(folder, rows)
+        pd.read_csv(folder / "train.csv")[["id", "text"]].join(truth).to_csv(folder / "train.csv", index=False)
+        (folder / "c.toml").write_text(
+            f'name = "c"\ntext = "text"\n[files]\ntrain = "train.csv"\ntest = "test.csv"\n{targets}'
+        )
+        outfold(f"folds, {count} labels", folder, "folds", "c.toml")
+        chances = (1 / (1 + np.exp(-3 * random.normal(signal, 0.5))) for _ in range(3))
+        members = store_members(folder, (pd.DataFrame(own, columns=names).add_prefix(prefix) for own in chances))
+        outfold(f"blend, submit and report: {count} labels as {form}", folder, "run", "c.toml", "--members", members)
 
 
 def knowledge(scratch):
@@ -119,7 +152,7 @@ def commands(scratch):
         measure(f"Python API, {size}", folder, sys.executable, "-c", study)
 
 
-parts = {part.__name__: part for part in (blend, knowledge, commands)}
+parts = {part.__name__: part for part in (blend, labels, knowledge, commands)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("--only", choices=parts)
 only = parser.parse_args().only
