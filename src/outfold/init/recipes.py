@@ -27,7 +27,9 @@ class Step(NamedTuple):
 
 
 _STRONG = {"count": 1, "lr": 4e-4, "epochs": 3, "adversarial": 0.004}
-_ONE_LAYER = [_STRONG, {"count": 1, "lr": 4e-4, "epochs": 2}, {"count": 1, "lr": 4e-4, "epochs": 1}]
+# The optimizer's step is most of such a layer's cost, so larger batches buy more epochs.
+_QUICK = {"count": 1, "lr": 6e-4, "head_lr": 3e-4, "batch_size": 64}
+_ONE_LAYER = [_STRONG, _QUICK | {"epochs": 3, "adversarial": 0.004}, *(_QUICK | {"epochs": own} for own in (3, 2, 1))]
 _OPTION_QUERY = {"count": 1, "pooling": "query", "lr": 4e-4, "head_lr": 3e-4, "epochs": 3}
 
 

@@ -25,7 +25,7 @@ SHAPES = {
     "FacebookAI/roberta-large": Shape(24, 1024),
     "FacebookAI/roberta-base": Shape(12, 768),
     "FacebookAI/xlm-roberta-base": Shape(12, 768, 250_000),
-    "cross-encoder/nli-deberta-v3-large": Shape(24, 1024, 128_000, 1.2),
+    "cross-encoder/nli-deberta-v3-large": Shape(24, 1024, 128_000, 1.15),
     "cross-encoder/nli-deberta-v3-base": Shape(12, 768, 128_000, 1.25),
     "cross-encoder/nli-deberta-v3-xsmall": Shape(12, 384, 128_000, 1.5),
     "sentence-transformers/all-MiniLM-L6-v2": Shape(6, 384, 30_000),
@@ -80,7 +80,7 @@ def workload_of(competition: Competition, data: Dataset) -> Workload:
     lengths = [
         shared + len(_PIECE.findall(option))
         for text in texts
-        for shared in [sum(len(_PIECE.findall(part)) + 2 for part in text.parts)]
+        for shared in [1 + sum(len(_PIECE.findall(part)) + 1 for part in text.parts)]
         for option in list(filter(None, text.options)) or [""]
     ]
     tasks, other_rows = list(data.targets.values()), sum(map(len, data.splits.values())) - len(data.train)
