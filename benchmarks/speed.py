@@ -131,7 +131,7 @@ def read_tables():
     if options.input:
         train, dev = (pd.read_csv(options.input / f"hahackathon/{name}.csv") for name in ("train", "dev"))
         return train.sample(options.rows, random_state=0), dev[: options.scored]
-    sample = pd.read_csv(config.BUILT_IN / "sample/train.csv")
+    sample = pd.read_csv(config.find("sample").with_suffix("") / "train.csv")
     table = sample.sample(options.rows + options.scored, replace=True, random_state=0).reset_index(drop=True)
     words = sample["text"].str.split().explode()
     texts = [" ".join(words.sample(text.count(" ") + 8, random_state=row)) for row, text in enumerate(table["text"])]
