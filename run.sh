@@ -28,7 +28,7 @@ if [[ ${1:-} == test ]]; then
     "$python" -m ruff check .
     "$python" -m ruff format --check .
     "$python" -m mypy
-    exec "$python" -m pytest -q --numprocesses 2 "${@:2}"
+    exec "$python" -m pytest -q --numprocesses 2 --dist worksteal "${@:2}"
 fi
 
 if [[ ${1:-} == test-oldest ]]; then
@@ -38,7 +38,7 @@ if [[ ${1:-} == test-oldest ]]; then
     sed -n 's/^    "\(.*\)>=\(.*\)",$/\1==\2.*/p' pyproject.toml > "$oldest/floors.txt"
     extras=cleaning,bilstm,ray,decoder,lightgbm,test  # simpletransformers needs newer versions.
     "$oldest/bin/pip" install --quiet --constraint "$oldest/floors.txt" --editable ".[$extras]"
-    exec "$oldest/bin/python" -m pytest -q --numprocesses 2 "${@:2}"
+    exec "$oldest/bin/python" -m pytest -q --numprocesses 2 --dist worksteal "${@:2}"
 fi
 
 install ""
