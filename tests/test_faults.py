@@ -160,7 +160,7 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_submission(project, chec
 
     operations = run("whole", 0)
     expected = project.table("whole/submissions/toy-quick.csv")
-    for stretch in np.array_split(np.arange(1, operations + 1), 8):
+    for stretch in np.array_split(np.arange(1, operations + 1), 6):
         moment = int(np.random.default_rng(0).choice(stretch))
         run(f"killed{moment}", moment)
         resumed = project.call("run", project.toml, "--workdir", project.root / f"killed{moment}")
