@@ -18,25 +18,12 @@ from outfold.runs.selection import Selection, select
 
 
 class Workspace(Folders):
-    """Takes the arguments of `Folders`, and `data` for rows that are already in memory. Nothing is read until asked.
+    """Takes the arguments of `Folders`. Nothing is read until asked.
 
     Example:
         space = Workspace("sample").with_member("idea", {"like": "tfidf", "c": 3})
         plan = Plan(space, space.select(members=["idea"]))
     """
-
-    def __init__(
-        self,
-        competition: str | Path,
-        workdir: Path | str = ".",
-        input: Path | str | None = None,
-        *,
-        tables: Mapping[str, Any] | None = None,
-        data: Dataset | None = None,
-    ) -> None:
-        super().__init__(competition, workdir, input, tables=tables)
-        if data is not None:
-            self.data = data
 
     def with_member(self, name: str, settings: Mapping[str, Any]) -> Self:
         """This workspace as it would be with these keys added to `[members.<name>]`. No file changes."""
@@ -47,9 +34,6 @@ class Workspace(Folders):
         changed.tables = {**self.tables, "members": members | {name: {**members.get(name, {}), **settings}}}
         changed.competition = from_tables(changed.tables, self.toml)
         return changed
-
-    def has_data(self) -> bool:
-        return "data" in vars(self) or super().has_data()
 
     @cached_property
     def data(self) -> Dataset:

@@ -20,7 +20,7 @@ from outfold.errors import InputError, suggest
 from outfold.tables.cells import NO_NUMBER, numbers, plain_label
 from outfold.tables.checks import fault
 from outfold.tasks.heads import Head
-from outfold.tasks.metrics import Metric
+from outfold.tasks.metrics import FromTask, Metric
 from outfold.tasks.own_functions import OwnFunction, OwnMetric
 from outfold.tasks.ragged import Ragged, flat, has_label
 from outfold.validation import Strict, Strings
@@ -220,7 +220,7 @@ class Task(Strict):
     def scorer(self) -> Metric:
         """The target's metric."""
         if metric := self.built_in_metric(self.metric):
-            return metric
+            return metric.function(self) if isinstance(metric, FromTask) else metric
         sign = -1 if self.higher_is_better is False else 1
         return OwnMetric(sign, self.decides, function=OwnFunction(self.metric, self._folder), readable=self.readable)
 

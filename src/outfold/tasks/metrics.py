@@ -36,6 +36,11 @@ class Metric:
 
 
 @dataclass(frozen=True)
+class FromTask(Metric):
+    """A metric that must know its target, such as the names of the tags. `function(task)` makes the real one."""
+
+
+@dataclass(frozen=True)
 class Counted(Metric):
     """A metric that is quick to resample: `function(truth, answers)` does the slow part once, and gives a Resampler."""
 

@@ -13,7 +13,7 @@ from outfold.tables.checks import fault
 from outfold.tasks.base import Decision, Task
 from outfold.tasks.classes import MAX_CLASSES, class_names, spelled_like
 from outfold.tasks.heads import Value
-from outfold.tasks.metrics import Counted, Metric, Resampler, of_classes, summed
+from outfold.tasks.metrics import Counted, FromTask, Metric, Resampler, of_classes, summed
 
 
 def _pearson(truth: np.ndarray, values: np.ndarray) -> float:
@@ -46,7 +46,7 @@ class Regression(Task):
         "mae": summed(lambda truth, values: np.abs(truth - values), sign=-1),
         "pearson": Metric(_pearson),
         "spearman": Metric(lambda truth, values: _pearson(_ranks(truth), _ranks(values))),
-        "qwk": of_classes("qwk"),
+        "qwk": FromTask(lambda task: _kappa(task.levels), decided=True),
     }
 
     kind: str = "regression"
@@ -71,9 +71,6 @@ class Regression(Task):
     @property
     def decides(self) -> bool:
         return self.metric == "qwk" or (":" in self.metric and bool(self.classes))
-
-    def scorer(self) -> Metric:
-        return _kappa(self.levels) if self.metric == "qwk" else super().scorer()
 
     def settled(self, tables: Sequence[pd.DataFrame]) -> Self:
         if self.classes or not self.decides:

@@ -13,7 +13,7 @@ from outfold.tables.cells import numbers
 from outfold.tables.checks import fault
 from outfold.tasks.base import Decision
 from outfold.tasks.heads import Pointer
-from outfold.tasks.metrics import Metric, Resampler, summed
+from outfold.tasks.metrics import FromTask, Metric, Resampler, summed
 from outfold.tasks.per_token import PerToken
 from outfold.tasks.ragged import Ragged
 from outfold.tasks.span_search import best_spans
@@ -50,7 +50,7 @@ class Span(PerToken):
     """
 
     head = Pointer()
-    metrics = {"word_jaccard": _OF_TEXTS}
+    metrics = {"word_jaccard": FromTask(lambda task: _WordJaccard(task.readable, decided=True), decided=True)}
 
     kind: str = "span"
     columns: Strings = []  # The start and the end, where the labels are offsets.
@@ -143,9 +143,6 @@ class Span(PerToken):
         if np.isnan(outputs).all():  # A text of white space alone.
             return np.full(outputs.shape, 1 / max(len(outputs), 1))
         return self.head.link(np.nan_to_num(outputs, nan=-np.inf).T).T
-
-    def scorer(self) -> Metric:
-        return _WordJaccard(self.readable, decided=True) if self.metric in self.metrics else super().scorer()
 
     @property
     def decides(self) -> bool:

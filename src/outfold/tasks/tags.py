@@ -13,7 +13,7 @@ from outfold.tasks.base import Decision
 from outfold.tasks.classes import class_indexes, class_names, find_classes
 from outfold.tasks.entities import OUTSIDE, Scheme
 from outfold.tasks.heads import Softmax
-from outfold.tasks.metrics import Metric, f1_of_tallies, ratio, summed
+from outfold.tasks.metrics import FromTask, f1_of_tallies, ratio, summed
 from outfold.tasks.per_token import PerToken
 from outfold.tasks.ragged import Ragged, has_label
 from outfold.validation import Strings
@@ -32,7 +32,7 @@ class Tags(PerToken):
     head = Softmax()
     answers_in_kind = True
     metrics = {
-        "entity_f1": Metric(float, decided=True),  # `scorer` makes it, since it needs the tags' names.
+        "entity_f1": FromTask(lambda task: summed(task._scheme.tallies, f1_of_tallies, decided=True), decided=True),
         "accuracy": summed(_word_tallies, lambda means: ratio(*means), decided=True),
     }
 
@@ -124,11 +124,6 @@ class Tags(PerToken):
     def from_outputs(self, outputs: np.ndarray) -> np.ndarray:
         """A word without tokens, such as a line break, is taken to be outside."""
         return self.head.link(np.where(np.isnan(outputs), 5.0 * self._scheme.outside, outputs))
-
-    def scorer(self) -> Metric:
-        if self.metric == "entity_f1":
-            return summed(self._scheme.tallies, f1_of_tallies, decided=True)
-        return super().scorer()
 
     @property
     def decides(self) -> bool:
