@@ -50,7 +50,11 @@ class Network(nn.Module):
             return self(batch, self.embed(batch))
 
         self.eval()
-        return torch.stack(infer(run, items, "predicting", self.is_one_token()))
+        return self.join(infer(run, items, "predicting", self.is_one_token()))
+
+    def join(self, rows: list[Tensor]) -> Tensor:
+        """The outputs of single rows as one tensor."""
+        return torch.stack(rows)
 
 
 def infer(

@@ -13,7 +13,6 @@ from outfold.backbones.packing import Packed
 from outfold.members.decoder import DecoderSettings
 from outfold.members.networks.finetuned import FineTunedNetwork
 from outfold.tasks import Task
-from outfold.training.device import hardware
 from outfold.training.objective import Objective
 
 _NEVER = -1e4  # The output for an option that is not on offer. Its probability is exactly 0, and the loss is finite.
@@ -44,12 +43,6 @@ class DecoderNetwork(FineTunedNetwork):
                 if name in answers:
                     words = vocabulary[answers[name]].float()  # (answers, width)
                     rows.copy_(words[1] - words[0] if len(rows) == 1 else words - words.mean(0))
-
-    def collate(self, items: Sequence[Prompt]) -> Packed:
-        return Packed(items, hardware().device)
-
-    def embed(self, batch: Packed) -> Tensor:
-        return self.stack.embed(batch)
 
     def forward(self, batch: Packed, states: Tensor) -> Tensor:
         last = self.stack.last_states(batch, states)  # (rows, width)

@@ -1,11 +1,14 @@
 """What the networks over a backbone have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from outfold.backbones.backbone import Backbone
+from outfold.backbones.packing import Packed
 from outfold.members.pretrained import FineTunedSettings
+from outfold.training.device import hardware
 from outfold.training.network import Network
 
 
@@ -20,6 +23,12 @@ class FineTunedNetwork(Network):
             self.stack.compile_layers()
         if settings.train_embeddings:
             self.stack.unfreeze_embeddings()
+
+    def collate(self, items: Sequence[Any]) -> Any:
+        return Packed(items, hardware().device)
+
+    def embed(self, batch: Any) -> Tensor:
+        return self.stack.embed(batch)
 
     def matrices(self) -> list[nn.Parameter]:
         return self.stack.matrices()

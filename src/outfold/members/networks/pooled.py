@@ -1,16 +1,15 @@
 """The encoder's network: one pooled state for each row, and a linear head for all targets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from outfold.backbones.backbone import Backbone
-from outfold.backbones.packing import Packed, Tokens
+from outfold.backbones.packing import Packed
 from outfold.members.encoder import EncoderSettings
 from outfold.members.networks.finetuned import FineTunedNetwork
 from outfold.tasks import Task
-from outfold.training.device import hardware
 from outfold.training.objective import Objective
 
 
@@ -23,12 +22,6 @@ class EncoderNetwork(FineTunedNetwork):
 
     def is_one_token(self) -> bool:
         return self.stack.is_one_token(self.pooling)
-
-    def collate(self, items: Sequence[Tokens]) -> Packed:
-        return Packed(items, hardware().device)
-
-    def embed(self, batch: Packed) -> Tensor:
-        return self.stack.embed(batch)
 
     def forward(self, batch: Packed, states: Tensor) -> Tensor:
         pooled = self._pool(batch, states)

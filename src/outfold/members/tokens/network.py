@@ -1,6 +1,5 @@
 """The network for spans and tags: a linear head on every token's state."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from outfold.backbones.backbone import Backbone
-from outfold.backbones.packing import Packed, Tokens
+from outfold.backbones.packing import Packed
 from outfold.members.networks.finetuned import FineTunedNetwork
 from outfold.members.pretrained import FineTunedSettings
 from outfold.tasks import Task, Values
 from outfold.tasks.ragged import Ragged
-from outfold.training.device import hardware
-from outfold.training.network import infer
 from outfold.training.objective import Objective, beside
 
 
@@ -39,21 +36,10 @@ class TokenNetwork(FineTunedNetwork):
         self.objective = TokenObjective({task.name: task})
         self.head = nn.Linear(self.stack.width, task.width)
 
-    def collate(self, items: Sequence[Tokens]) -> Packed:
-        return Packed(items, hardware().device)
-
-    def embed(self, batch: Packed) -> Tensor:
-        return self.stack.embed(batch)
-
     def forward(self, batch: Packed, states: Tensor) -> Tensor:
         states = self.stack.normalise(self.stack(batch, states))  # (tokens, width)
         with torch.autocast(states.device.type, enabled=False):  # 16 bits would round the outputs to two digits.
             return batch.pad(self.head(states.float()))  # (rows, tokens, outputs)
 
-    def outputs(self, items: Sequence[Tokens]) -> Tensor:
-        def run(chosen: Sequence[Tokens]) -> Tensor:
-            batch = self.collate(chosen)
-            return self(batch, self.embed(batch))
-
-        self.eval()
-        return nn.utils.rnn.pad_sequence(infer(run, items, "predicting"), batch_first=True)
+    def join(self, rows: list[Tensor]) -> Tensor:
+        return nn.utils.rnn.pad_sequence(rows, batch_first=True)
