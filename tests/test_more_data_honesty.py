@@ -86,3 +86,20 @@ def test_trees_on_oofs_cannot_undo_the_encoding_of_a_small_category(project):
     project.run("train")
     oof = project.oof("trees")
     assert oof["pred_y"].corr(oof["y"]) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_span_trees_cannot_read_back_the_places_of_held_out_groups(project, seed):
+    """Each group marks the word at a place of its own, so a fold's OOFs point at every place but the right one."""
+    random, group = np.random.default_rng(seed), np.arange(200) % 5
+    texts = [" ".join(map(str, random.integers(100, 1000, size=5))) for _ in group]
+    starts = 4 * random.permutation(5)[group]
+    table = pd.DataFrame({"text": texts, "g": group, "start": starts, "end": starts + 3})
+    project.save("train.csv", table)
+    project.save("test.csv", table[["text"]][:5])
+    head = GROUPED.format(folds='group = "g"').partition("[targets")[0]
+    head += '[targets.span]\nkind = "span"\nmetric = "word_jaccard"\ncolumns = ["start", "end"]\n'
+    trees = member("edges", model="span_trees", oofs="tfidf", rounds=30, leaf_rows=3, feature_share=1)
+    project.configure('[members.tfidf]\nmodel = "linear"\n' + trees, head)
+    project.run("train")
+    assert outfold.load(project.toml, workdir=project.root).leaderboard()["span"].max() <= 0.25  # Chance is a fifth.

@@ -154,3 +154,22 @@ def test_a_bad_label_is_refused_with_its_cause(project, name, column, cell, caus
     train.loc[4, column] = cell
     EXAMPLES[name].write(project, LINEAR, train)
     assert cause in project.refusal()
+
+
+def test_trees_move_a_spans_edges_to_where_no_token_starts(project):
+    """These labels start two characters late, as if they had been made on another copy of the text."""
+    pytest.importorskip("lightgbm")
+    table, trees = rows(150), member("edges", model="span_trees", oofs="tfidf", rounds=30, leaf_rows=5)
+    EXAMPLES["offsets"].write(project, LINEAR + trees, table.assign(start=table["start"] + 2))
+    project.run()
+    scores = project.summary()["targets"]["span"]["members"]
+    assert scores["tfidf"]["cv"] < 0.1 and scores["edges"]["cv"] > 0.9
+    project.save("few.csv", project.table("test.csv")[5:8])
+    project.run("predict", project.root / "few.csv", "--output", project.root / "few-said.csv")
+    submitted = project.table("submissions/toy-quick.csv")[5:8].reset_index(drop=True)
+    pd.testing.assert_frame_equal(project.table("few-said.csv"), submitted)
+
+
+def test_span_trees_are_refused_for_tags(project):
+    EXAMPLES["tags"].write(project, LINEAR + member("a", model="span_trees", oofs="tfidf"))
+    assert "cannot learn a tags target" in project.refusal()

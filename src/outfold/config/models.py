@@ -14,6 +14,7 @@ MODELS = {
     "lightgbm": "outfold.members.boosted:LightGBMSettings",
     "token_linear": "outfold.members.tokens.linear:TokenLinearSettings",
     "token_encoder": "outfold.members.tokens.encoder:TokenEncoderSettings",
+    "span_trees": "outfold.members.tokens.span_trees:SpanTreesSettings",
     "choice_linear": "outfold.members.choice.settings:ChoiceLinearSettings",
     "choice_encoder": "outfold.members.choice.settings:ChoiceEncoderSettings",
     "overlap": "outfold.members.choice.settings:OverlapSettings",

@@ -41,7 +41,7 @@ class WithOofs(NamedTuple):
     """The item of a member that reads other members' predictions."""
 
     item: Any
-    oofs: Mapping[str, np.ndarray]  # By target: (members, width).
+    oofs: Mapping[str, np.ndarray]  # By target: (members, width), or (pieces, members, width) for spans and tags.
 
 
 class Model:

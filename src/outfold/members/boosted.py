@@ -12,46 +12,37 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic import model_validator as validator
 
-from outfold.config import Member
-from outfold.config.member import Need
 from outfold.data.text import Text
 from outfold.data.text_statistics import text_statistics
 from outfold.files import json_bytes, read_json
 from outfold.members.base import Training, WithOofs, labelled
 from outfold.members.frozen import Frozen, FrozenSettings
 from outfold.members.shallow import Shallow
+from outfold.members.trees import TreeSettings
 from outfold.tasks import Task, Values
 from outfold.tasks.heads import Softmax
-from outfold.validation import Strings
 
 _TREES = "trees.json"
 _WATCHED_SHARE = 0.2
 _OF_THE_BACKBONE = {"backbone", "layer", "max_length", "keep", "int8"}
 
 
-class LightGBMSettings(Member):
+class LightGBMSettings(TreeSettings):
     implementation = "outfold.members.boosted:LightGBM"
     reads_columns = True
     may_be_constant = True
 
     text_statistics: bool = True
-    oofs: Strings = []
     backbone: str | None = None
     layer: PositiveInt | None = None
     max_length: int = Field(256, ge=8)
     keep: Literal["start", "end", "both"] = "start"
     int8: bool = False
     components: PositiveInt = 64
-    rounds: PositiveInt = 1000
     patience: NonNegativeInt = 30
-    lr: PositiveFloat = 0.05
-    leaves: int = Field(15, ge=2, le=131_072)
-    leaf_rows: PositiveInt = 20
-    feature_share: float = Field(0.7, gt=0, le=1)
-    l2: NonNegativeFloat = 1.0
     loss: Literal["mse", "mae", "huber"] = "mse"
 
     @validator(mode="after")
@@ -60,20 +51,12 @@ class LightGBMSettings(Member):
             raise ValueError("it has no features; add numeric, categorical, a backbone, oofs or text_statistics")
         if not self.backbone and (self.layer or self.int8):
             raise ValueError("layer and int8 need a backbone; add one")
-        if self.oofs and (self.extra_data or self.pseudo_labels or self.distil):
-            raise ValueError("only the training file has oofs; remove extra_data, pseudo_labels and distil")
         if self.oofs and self.loss == "mae":
             raise ValueError('LightGBM cannot keep trees on oofs honest under mae; use loss = "huber"')
         return self
 
     def backbones(self) -> dict[str, str]:
         return {"backbone": self.backbone} if self.backbone else {}
-
-    def extras(self) -> set[str]:
-        return super().extras() | {"lightgbm"}
-
-    def needs(self) -> list[Need]:
-        return [*super().needs(), *(Need("oofs", name) for name in self.oofs)]
 
 
 class Row(NamedTuple):
@@ -127,20 +110,10 @@ class LightGBM(Shallow):
         """The trees of one output. Early stopping watches a slice of the training rows, never the held-out fold."""
         import lightgbm
 
-        settings, oofs = self.settings, len(self.settings.oofs)
-        parameters = {
+        settings = self.settings
+        parameters = settings.parameters(training.seed, features.shape[1], len(settings.oofs)) | {
             "objective": "cross_entropy" if task.head.gives_probabilities else settings.loss,  # It takes soft labels.
             "alpha": wanted.std() or 1.0,  # Where huber turns from squares to distances.
-            "learning_rate": settings.lr,
-            "num_leaves": settings.leaves,
-            "min_data_in_leaf": settings.leaf_rows,
-            "feature_fraction": settings.feature_share,
-            "lambda_l2": settings.l2,
-            "monotone_constraints": [0] * (features.shape[1] - oofs) + [1] * oofs if oofs else None,
-            "seed": training.seed,
-            "deterministic": True,
-            "force_col_wise": True,
-            "verbosity": -1,
         }
 
         def dataset(rows: np.ndarray, reference: Any = None) -> Any:

@@ -11,6 +11,7 @@ from outfold.errors import TrainingError
 from outfold.members.base import Model, WithOofs
 from outfold.runs.model_factory import ModelFactory
 from outfold.tasks import Task, Values
+from outfold.tasks.ragged import Ragged, flat
 
 
 class Features:
@@ -39,11 +40,16 @@ class Features:
 
 
 def stack_oofs(members: Sequence[Values], targets: Mapping[str, Task], rows: np.ndarray) -> Values:
-    """By target, these rows of the members' predictions as (rows, members, width). NaN where one lacks the target."""
-    stacked = {name: np.full((len(rows), len(members), task.width), np.nan) for name, task in targets.items()}
-    for place, predictions in enumerate(members):
-        for name in predictions.keys() & targets.keys():
-            stacked[name][:, place] = predictions[name][rows].reshape(len(rows), -1)
+    """By target, these rows of the members' predictions as (rows, members, width). NaN where one lacks the target.
+
+    Where the unit is the token, it is a Ragged with (pieces, members, width) for each row.
+    """
+    stacked = {}
+    for name, task in targets.items():
+        found = [predictions[name][rows] if name in predictions else None for predictions in members]
+        columns = [np.full((len(rows), task.width), np.nan) if own is None else flat(own) for own in found]
+        values = np.stack([own.reshape(-1, task.width) for own in columns], 1)
+        stacked[name] = found[0].like(values) if isinstance(found[0], Ragged) else values
     return stacked
 
 
