@@ -1,17 +1,21 @@
 """The cost model and the planner, on machines that are described and not measured."""
 
 import tomllib
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import LINEAR
+from helpers import LINEAR, member
 from hypothesis import given
 from hypothesis import strategies as st
 
+import outfold
 from outfold.errors import InputError
 from outfold.init.planning import Planner, family_of, first_member, parse_budget
 from outfold.members.encoder import EncoderSettings
 from outfold.runs import cost
+from outfold.runs.budget import Budget
 from outfold.runs.workspace import Workspace
 from outfold.training.machine import Machine
 
@@ -55,10 +59,10 @@ def test_a_cpu_gets_one_layer_of_a_large_model_and_a_gpu_all_of_it():
 
 
 def test_a_layer_cache_is_paid_for_once_and_finished_jobs_cost_nothing():
-    member = EncoderSettings(model="encoder", backbone="FacebookAI/roberta-large", layers=(16, 17))
-    both = cost.estimate({"a": member, "b": member}, workload(), CPU)
+    net = EncoderSettings(model="encoder", backbone="FacebookAI/roberta-large", layers=(16, 17))
+    both = cost.estimate({"a": net, "b": net}, workload(), CPU)
     assert both["b"].seconds < both["a"].seconds / 2 and both["b"].disk < both["a"].disk
-    resumed = cost.estimate({"a": member, "b": member}, workload(), CPU, {"a": 0})
+    resumed = cost.estimate({"a": net, "b": net}, workload(), CPU, {"a": 0})
     assert (resumed["a"].seconds, resumed["a"].disk, resumed["b"]) == (0, 0, both["b"])
 
 
@@ -93,3 +97,32 @@ def test_plan_adds_a_profile_and_keeps_what_the_user_wrote(project, monkeypatch)
     assert written["profiles"]["quick"] == ["tfidf"]
     assert written["profiles"]["long"] == written["profiles"]["again"] == list(written["members"])
     assert "already has the profile" in project.refusal("plan", "--budget", "2h", "--profile", "long")
+
+
+def test_a_span_plan_ends_with_trees_on_all_other_members():
+    pytest.importorskip("lightgbm")
+    plan = planned(replace(workload(unit="token"), kind="span"))
+    *others, last = plan.members
+    assert plan.members[last] == {"model": "span_trees", "oofs": others}
+    assert len(others) > 1 and plan.fits()
+
+
+@pytest.mark.parametrize(("slowness", "admitted"), [(1, "abc"), (2, "ac"), (10, "a")])
+def test_a_budget_leaves_out_what_a_slow_machine_cannot_finish(slowness, admitted):
+    seconds, now, ran = {"a": 30, "b": 60, "c": 10}, [0], ""
+    forecast = SimpleNamespace(on_backbones="abc", costs=lambda names: {own: cost.Cost(seconds[own]) for own in names})
+    budget = Budget(forecast, 100, lambda: now[0])
+    for name, expected in seconds.items():
+        if budget.admits(name):
+            now[0], ran = now[0] + slowness * expected, ran + name
+    assert ran == admitted
+
+
+def test_a_run_that_is_out_of_time_submits_and_the_next_one_adds_the_rest(project, checkpoint):
+    net = member("net", model="encoder", backbone=checkpoint(), layers=[2, 3], epochs=1)
+    project.configure(LINEAR + net + member("late", like="net", lr=1e-3) + member("pupil", like="tfidf", distil="late"))
+    assert "late is left out: it did not fit the budget" in project.run("run", "--budget", "0.01s").err
+    assert list(project.summary()["left_out"]) == ["late", "pupil"]
+    assert set(outfold.load(project.toml, workdir=project.root).members) == {"tfidf", "net"}
+    project.run()
+    assert not project.summary()["left_out"]

@@ -1,5 +1,7 @@
 """`outfold run`, and each of its stages as a command."""
 
+import math
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -55,11 +57,14 @@ def run(
     ray: Ray = None,
 ) -> None:
     """Every stage: folds, training, blend, submission and report. A download is first set up as by init."""
+    started = time.monotonic()
+    from outfold.init.planning import parse_budget
     from outfold.workflows import pipeline, starting
 
+    deadline = started + parse_budget(budget) if budget else math.inf
     hints = starting.Hints(metric, budget, tuple(names(target)))
     references = starting.competitions_in(competitions or [], hints, workdir)
-    pipeline.run(references, pipeline.Options(profile, names(members), download, input, workdir, ray))
+    pipeline.run(references, pipeline.Options(profile, names(members), download, input, workdir, ray, deadline))
 
 
 for _stage, _help in _STAGES.items():

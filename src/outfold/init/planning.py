@@ -59,6 +59,19 @@ class Planner:
         )
 
     def filled(self) -> "Planner":
+        """With the members that fit, once time is set aside for any that stack on them."""
+        stacks = recipes.STACKS.get(self.work.kind, {}) if find_spec("lightgbm") else {}
+
+        def stacked(plan: Planner) -> Planner:
+            on_top = {name: keys | {"oofs": list(plan.members)} for name, keys in stacks.items()}
+            return replace(self, members=plan.members | on_top)
+
+        if not stacked(self).fits():
+            return self._with_backbones()
+        aside = sum(own.seconds for name, own in stacked(self).costs().items() if name in stacks)
+        return stacked(replace(self, seconds=self.seconds - aside / _PLANNED_SHARE)._with_backbones())
+
+    def _with_backbones(self) -> "Planner":
         """With the strongest backbone whose first step fits, then every further step that does, then more seeds."""
         cpu_steps = recipes.CPU_STEPS[self.work.unit]
         lengths = [length for length in recipes.MAX_LENGTHS if length >= np.quantile(self.work.lengths, 0.98)]

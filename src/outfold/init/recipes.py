@@ -72,6 +72,8 @@ DECODER_STEP = Step("decoder", 0, [{"lora": 16, "epochs": 2, "lr": 2e-4}, {"lora
 
 # Lengths and overlaps, which a linear model misses and a backbone loses when it cuts a text.
 TREES = {"model": "lightgbm", "oofs": ["tfidf"]}
+# Last of all, on the OOFs of every other member.
+STACKS = {"span": {"edges": {"model": "span_trees"}}}
 MOST_TREE_OUTPUTS = 6  # Each needs trees of its own.
 CACHED_ON_A_CPU = {"int8": True}  # For every member with frozen layers, so that they share one cache.
 MAX_LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512)

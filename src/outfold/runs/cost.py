@@ -38,8 +38,9 @@ _FROZEN_SHARE = {False: 0.68, True: 0.35}
 _TRAINING_SHARE = {False: 0.62, True: 0.25}
 # What is not a matrix product, in seconds on one core.
 _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
-_POOLING_PER_STATE = 1.2e-8  # One number of one token's state, through a one-token layer and back.
+_POOLING_PER_STATE = 6e-9  # One number of one token's state, through a one-token layer and back.
 _LINEAR_PER_TOKEN = 2.5e-6  # One fit of the linear member.
+_SPAN_TREES_PER_ROW = 1e-3  # One fit of the trees on a span's edges.
 _TOKEN_FITS = 6  # Scoring every token costs as much as this many fits.
 _GPU_STEP_PER_LAYER = 2.5e-3  # Launching a layer's kernels, which bounds small batches.
 _INT8_SPEEDUP = 1.55  # Of the frozen layers, on a CPU.
@@ -68,6 +69,7 @@ class Workload:
     unit: str
     outputs: int
     has_values: bool = True  # Whether a target is a number, and not classes.
+    kind: str = ""  # Of the first target.
 
     def tokens_per_row(self, max_length: int) -> float:
         # Windows cover all of a text whose tokens are scored.
@@ -94,6 +96,7 @@ def workload_of(competition: Competition, data: Dataset) -> Workload:
         tasks[0].unit,
         outputs,
         not all(task.head.gives_probabilities for task in tasks),
+        tasks[0].kind,
     )
 
 
@@ -126,7 +129,7 @@ def estimate(
     for name, member in members.items():
         share = (left or {}).get(name, 1.0)
         if not getattr(member, "backbone", None):
-            costs[name] = Cost(share * _shallow_seconds(member, work))
+            costs[name] = Cost(share * _shallow_seconds(member, work, machine))
             continue
         settings = member.model_dump()
         shape, tokens = shape_of(settings["backbone"]), work.tokens_per_row(settings.get("max_length", 256))
@@ -167,7 +170,9 @@ def _layer_flops(shape: Shape, length: float) -> float:
     return (24 * shape.width**2 + 8 * length * shape.width) * shape.slowness * narrow
 
 
-def _shallow_seconds(member: Member, work: Workload) -> float:
+def _shallow_seconds(member: Member, work: Workload, machine: Machine) -> float:
+    if member.model == "span_trees":
+        return 2 + _SPAN_TREES_PER_ROW * work.train_rows * work.folds * len(member.seeds) / min(machine.cores, 4) ** 0.7
     tokens = work.tokens_per_row(10**6) * work.train_rows
     per_fold = _TOKEN_FITS if work.unit == "token" else work.outputs**0.8
     fits = work.folds * len(member.seeds) * per_fold

@@ -12,6 +12,7 @@ from outfold import console
 from outfold.errors import InputError, TrainingError
 from outfold.files import read_json
 from outfold.runs import store
+from outfold.runs.budget import NO_TIME
 from outfold.runs.features import Features
 from outfold.runs.job import Job, backbone_of, execute
 from outfold.runs.plan import Plan
@@ -66,14 +67,20 @@ def train(
     todo: dict[str, list[Job]],
     ray_address: str | None = None,
     on_stored: Callable[[str], None] = lambda name: None,
+    has_time_for: Callable[[str], bool] = lambda name: True,
 ) -> dict[str, str]:
-    """Returns the members that failed, with the causes. `on_stored` is called with each one that is ready to blend."""
+    """Returns the members that are left out, with the causes. `on_stored` gets each that is ready to blend."""
     _show(plan, todo)
     failed: dict[str, str] = {}
     with runner(plan, ray_address if any(todo.values()) else None) as run:
         for name, planned in plan.members.items():
+            lost = [member for member in planned.upstream if member in failed]
+            if NO_TIME in map(failed.get, lost) or (todo.get(name) and not lost and not has_time_for(name)):
+                failed[name] = NO_TIME
+                console.note(f"{name} is left out: {NO_TIME}.")
+                continue
             try:
-                if lost := [member for member in planned.upstream if member in failed]:
+                if lost:
                     raise TrainingError(f"it learns from {lost[0]}, which failed")
                 started = time.perf_counter()
                 if todo.get(name):

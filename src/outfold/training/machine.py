@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from functools import cache
+from statistics import median
 
 _WIDTH = 1024  # The product is that of a large model's feed-forward layer.
 _SECONDS = 0.3
@@ -36,4 +37,6 @@ def measure() -> Machine:
         torch.nn.functional.linear(states, weights)[0, 0].item()
         times.append(time.perf_counter() - start)
     memory = free_gpu_memory()[0] if is_gpu else psutil.virtual_memory().available
-    return Machine(str(device), 2 * len(states) * weights.numel() / min(times), torch.get_num_threads(), memory, is_gpu)
+    return Machine(
+        str(device), 2 * len(states) * weights.numel() / median(times[1:]), torch.get_num_threads(), memory, is_gpu
+    )

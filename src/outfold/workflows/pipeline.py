@@ -1,9 +1,10 @@
 """The stages of a run, in order."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from outfold import config, console
@@ -14,6 +15,7 @@ from outfold.delivery import interim, scoring, submission
 from outfold.errors import OutfoldError
 from outfold.runs import cost, log, train
 from outfold.runs.blend import Blend
+from outfold.runs.budget import NO_TIME, Budget, Forecast
 from outfold.runs.plan import Plan
 from outfold.runs.workspace import Selection, Workspace
 
@@ -29,6 +31,7 @@ class Options:
     input: Path | None = None
     workdir: Path = Path()
     ray: str | None = None  # An address, or "local".
+    deadline: float = math.inf  # By `time.monotonic`. Members that would end later are left for another run.
 
 
 def choose(names: Sequence[str], options: Options) -> list[Workspace]:
@@ -52,20 +55,27 @@ def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) 
         submission.submission_form(space)  # Reads and checks every file, before hours are spent on any competition.
     lost: list[str] = []
     for space, selection in work:
-        lost += run_stages(space, selection, stages, options.ray)
+        left_out = run_stages(space, selection, stages, options.ray, options.deadline)
+        lost += [name for name, cause in left_out.items() if cause != NO_TIME]
     if lost:
         raise OutfoldError(f"This run lost {', '.join(lost)}, for the causes above. Run it again to retry.")
 
 
 def run_stages(
-    space: Workspace, selection: Selection, stages: Sequence[str] = STAGES, ray: str | None = None
+    space: Workspace,
+    selection: Selection,
+    stages: Sequence[str] = STAGES,
+    ray: str | None = None,
+    deadline: float = math.inf,
 ) -> dict[str, str]:
     """Run these stages on one competition. Returns the members that were left out, with the causes."""
     with space.exclusive():
-        return _run(space, selection, stages, ray)
+        return _run(space, selection, stages, ray, deadline)
 
 
-def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str | None) -> dict[str, str]:
+def _run(
+    space: Workspace, selection: Selection, stages: Sequence[str], ray: str | None, deadline: float
+) -> dict[str, str]:
     started = time.monotonic()
     failed: dict[str, str] = {}
     files = []
@@ -79,9 +89,9 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
         if "audit" in stages or any(todo.values()):
             _audit(plan)
         if "train" in stages:
-            _show_cost(plan, todo)
+            _show_cost(forecast := Forecast(plan, todo))
             on_stored = interim.Writer(plan, todo).add if "submit" in stages else lambda name: None
-            failed = train.train(plan, todo, ray, on_stored)
+            failed = train.train(plan, todo, ray, on_stored, Budget(forecast, deadline).admits)
     if not {"blend", "submit", "report"} & set(stages):
         return failed
     blend = Blend(space, selection, failed)
@@ -100,19 +110,11 @@ def _run(space: Workspace, selection: Selection, stages: Sequence[str], ray: str
     return blend.left_out
 
 
-def _show_cost(plan: Plan, todo: Mapping[str, Sequence[object]]) -> None:
-    left = {name: len(jobs) / len(plan.members[name].jobs) for name, jobs in todo.items() if jobs}
-    factories = [plan.members[name].factory for name in left]
-    known = {factory.name: factory.settings for factory in factories if not factory.needed("code")}
-    if not any(settings.backbones() for settings in known.values()):
-        return  # Measuring the machine imports torch, which takes about as long as such members do.
-    from outfold.training.machine import measure
-
-    work = cost.workload_of(plan.space.competition, plan.space.data)
-    # One fit on all rows is as much training as two folds.
-    work = replace(work, folds=2) if plan.protocol == "dev" else work
-    total = cost.total(cost.estimate(known, work, measure(), left).values())
-    besides = f", besides {', '.join(sorted(left.keys() - known))}" if len(known) < len(left) else ""
+def _show_cost(forecast: Forecast) -> None:
+    if not forecast.on_backbones:
+        return  # Measuring the machine imports torch, which takes about as long as the other members do.
+    total = cost.total(forecast.costs(list(forecast.known)).values())
+    besides = f", besides {', '.join(forecast.unknown)}" if forecast.unknown else ""
     size = f"{total.disk / 1e9:.1f} GB" if total.disk > 1e9 else f"{total.disk / 1e6:.0f} MB"
     console.out.print(f"Expect about {console.duration(total.seconds)} and {size} of disk on this machine{besides}.\n")
     if total.weights > cost.KAGGLE_BYTES:

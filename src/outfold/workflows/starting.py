@@ -111,11 +111,8 @@ def plain_name(name: str) -> str:
 
 def competitions_in(references: Sequence[str], hints: Hints, workdir: Path) -> list[str]:
     """The references, with each download replaced by its TOML file, which is written if there is none."""
-    if hints != Hints() and not any(map(_is_download, references)):
-        raise InputError(
-            "--metric, --target and --budget set up a download's folder or zip. For a TOML file, edit it, "
-            "or use: outfold plan COMPETITION --budget TIME"
-        )
+    if (hints.metric or hints.targets) and not any(map(_is_download, references)):
+        raise InputError("--metric and --target set up a download's folder or zip. For a TOML file, edit it.")
     return [_set_up(Path(name), hints, workdir) if _is_download(name) else name for name in references]
 
 
@@ -166,7 +163,9 @@ def plan(space: Workspace, budget: str, profile: str) -> None:
         raise InputError(f"{space.toml} already has the profile '{profile}'. Remove it, or choose another --profile.")
     planner = plan_members(space.competition, space.data, parse_budget(budget), measure(), space.root)
     existing, written = space.competition.members, {}
+    names: dict[str, str] = {}  # From the plan's to the file's.
     for name, keys in planner.members.items():
+        keys = keys | ({"oofs": [names[member] for member in keys["oofs"]]} if "oofs" in keys else {})
         # A member that is already there keeps its settings and its trained models.
         settings = planner.settings(keys)
         same = next((other for other, member in existing.items() if member == settings), None)
@@ -174,7 +173,8 @@ def plan(space: Workspace, budget: str, profile: str) -> None:
         free = name
         while not same and free in existing:
             free = f"{free}-{profile}"
-        written[same or free] = None if same else keys
+        names[name] = same or free
+        written[names[name]] = None if same else keys
     new = {name: keys for name, keys in written.items() if keys}
     if "members" not in document and "extends" not in document:
         new = {"tfidf": planner.members["tfidf"]} | new

@@ -1,0 +1,59 @@
+"""What a run is expected to cost, and keeping it to its time when the machine turns out slower than that."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from outfold.config import Member
+from outfold.runs import cost
+from outfold.runs.plan import Plan
+
+NO_TIME = "it did not fit the budget; run again to add it"
+
+
+class Forecast:
+    """The costs of the members that have jobs to do. Users' own classes cannot be foreseen."""
+
+    def __init__(self, plan: Plan, todo: Mapping[str, Sequence[object]]) -> None:
+        self._plan = plan
+        self._left = {name: len(jobs) / len(plan.members[name].jobs) for name, jobs in todo.items() if jobs}
+        factories = [plan.members[name].factory for name in self._left]
+        self.known: dict[str, Member] = {own.name: own.settings for own in factories if not own.needed("code")}
+        self.unknown = sorted(self._left.keys() - self.known)
+        self.on_backbones = [name for name, settings in self.known.items() if settings.backbones()]
+
+    def costs(self, names: Sequence[str]) -> dict[str, cost.Cost]:
+        """For these known members, if no others run."""
+        from outfold.training.machine import measure
+
+        work = cost.workload_of(self._plan.space.competition, self._plan.space.data)
+        # One fit on all rows is as much training as two folds.
+        work = replace(work, folds=2) if self._plan.protocol == "dev" else work
+        return cost.estimate({name: self.known[name] for name in names}, work, measure(), self._left)
+
+
+class Budget:
+    """Decides, before each member, whether it would end by `deadline`. One that has begun is never stopped.
+
+    `clock` tells the time in seconds.
+    """
+
+    def __init__(self, forecast: Forecast, deadline: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._forecast, self._deadline, self._clock = forecast, deadline, clock
+        self._admitted: list[str] = []  # Of the members with a backbone.
+        self._started = 0.0  # When the first of them did.
+
+    def admits(self, name: str) -> bool:
+        """The first member with a backbone always runs, since the entry would be poor without it. It sets the pace."""
+        if name not in self._forecast.on_backbones:
+            return True
+        now = self._clock()
+        if self._admitted:
+            *earlier, own = self._forecast.costs([*self._admitted, name]).values()
+            pace = (now - self._started) / cost.total(earlier).seconds
+            if now + pace * own.seconds > self._deadline:
+                return False
+        else:
+            self._started = now
+        self._admitted.append(name)
+        return True
