@@ -20,8 +20,7 @@ from outfold.runs import cost
 from outfold.training.machine import Machine
 
 Members = dict[str, dict[str, Any]]  # As the TOML file has them.
-_PLANNED_SHARE = 0.9  # Of the budget. The rest is for reading, blending and the error of the estimate.
-_OVERHEAD = 15  # Seconds, to import the libraries and write the report.
+_PLANNED_SHARE = 0.9  # Of the budget. The rest is for the error of the estimate.
 _MOST_CPU_MEMORY = 10e9  # Bytes. Python and the tables come on top.
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 _ENGLISH = re.compile(r"the|and|of|to|is|you|that|it|for|with|was|this|are|have|not|be|my|what|at|i")
@@ -53,7 +52,7 @@ class Planner:
         needed = cost.total(self.costs().values())
         memory = self.machine.memory if self.machine.is_gpu else min(self.machine.memory, _MOST_CPU_MEMORY)
         return (
-            needed.seconds <= _PLANNED_SHARE * self.seconds - _OVERHEAD
+            needed.seconds <= _PLANNED_SHARE * self.seconds - cost.other_seconds(self.work)
             and needed.disk <= self.disk
             and needed.memory <= memory
         )

@@ -41,6 +41,7 @@ _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
 _POOLING_PER_STATE = 6e-9  # One number of one token's state, through a one-token layer and back.
 _LINEAR_PER_TOKEN = 2.5e-6  # One fit of the linear member.
 _SPAN_TREES_PER_ROW = 1e-3  # One fit of the trees on a span's edges.
+_DECIDING_PER_TOKEN = 1e-4  # All the decisions that blending tries.
 _TOKEN_FITS = 6  # Scoring every token costs as much as this many fits.
 _GPU_STEP_PER_LAYER = 2.5e-3  # Launching a layer's kernels, which bounds small batches.
 _INT8_SPEEDUP = 1.55  # Of the frozen layers, on a CPU.
@@ -157,6 +158,12 @@ def estimate(
         layers.add(first)
         costs[name] = Cost(seconds, disk, jobs.memory, jobs.disk)
     return costs
+
+
+def other_seconds(work: Workload) -> float:
+    """Importing the libraries, blending and the report. Tuning a decision on every token takes longer, up to a cap."""
+    tokens = work.tokens_per_row(10**6) * work.train_rows if work.unit == "token" else 0
+    return 15 + min(60, _DECIDING_PER_TOKEN * tokens)
 
 
 def total(costs: Iterable[Cost]) -> Cost:

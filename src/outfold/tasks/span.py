@@ -25,6 +25,8 @@ _ANSWER = np.dtype([("start", np.int64), ("end", np.int64), ("text", object)])
 
 def word_jaccard(first: str, second: str) -> float:
     """Shared words over all words, in lower case and split at white space. Two empty texts agree fully."""
+    if first == second:
+        return 1.0
     a, b = set(first.lower().split()), set(second.lower().split())
     return len(a & b) / len(a | b) if a or b else 1.0
 
