@@ -17,6 +17,7 @@ from outfold.members.base import Model, Training, WithOofs, labelled, take
 from outfold.members.tokens.edges import Characters
 from outfold.members.trees import TreeSettings
 from outfold.tasks import Task, Values
+from outfold.tasks.heads import Pointer
 from outfold.tasks.ragged import Ragged
 from outfold.validation import Strings
 
@@ -36,7 +37,7 @@ class SpanTreesSettings(TreeSettings):
 
     @classmethod
     def can_learn(cls, task: Task) -> bool:
-        return task.kind == "span"
+        return isinstance(task.head, Pointer)
 
 
 class SpanTrees(Model):
