@@ -72,7 +72,7 @@ class Planner:
 
     def _with_backbones(self) -> "Planner":
         """With the strongest backbone whose first step fits, then every further step that does, then more seeds."""
-        cpu_steps = recipes.CPU_STEPS[self.work.unit]
+        cpu_steps = recipes.CPU_STEPS.get(self.work.kind) or recipes.CPU_STEPS[self.work.unit]
         lengths = [length for length in recipes.MAX_LENGTHS if length >= np.quantile(self.work.lengths, 0.98)]
         longest = lengths[0] if lengths else recipes.MAX_LENGTHS[-1]
         # Cutting long texts to a half costs less than a much smaller backbone does.
@@ -91,6 +91,8 @@ class Planner:
         plan = plan._with_trees()
         for step in steps[1:]:
             second = recipes.BACKBONES.get(recipes.SECOND_OPINION.get(self.family, ""), [])[:2]
+            cached = [own for own in second if own in plan._backbones()]
+            second = cached if cached or step.model == "frozen" else second  # An SVR alone is not worth a new cache.
             plan = plan._with(step, second if step.second else [backbone], length) or plan
         if self.machine.is_gpu and find_spec("peft") and self.work.unit in settings_class("decoder").units:
             plan = plan._with(recipes.DECODER_STEP, recipes.DECODERS, length) or plan
@@ -130,14 +132,16 @@ class Planner:
 
     def _adding(self, name: str, keys: dict[str, Any]) -> "Planner":
         """Members on one backbone run from low layers to high, so that each cache goes on from the last."""
-        members = self.members | {name: keys}
-        backbones = [own.get("backbone") for own in members.values()]
+        members, backbones = self.members | {name: keys}, [*self._backbones(), keys.get("backbone")]
 
         def place(name: str) -> tuple[int, int]:
             own = members[name]
             return backbones.index(own.get("backbone")), own.get("layer") or own.get("layers", [0])[0]
 
         return replace(self, members={name: members[name] for name in sorted(members, key=place)})
+
+    def _backbones(self) -> list[str | None]:
+        return [keys.get("backbone") for keys in self.members.values()]
 
     def _with_more_seeds(self) -> "Planner":
         plan = self

@@ -41,15 +41,19 @@ def _several(*sizes: tuple[int, float]) -> list[dict[str, Any]]:
 
 _WHOLE = [{"epochs": 3, "lr": 2e-5, "layer_decay": 0.95}, {"epochs": 2, "lr": 2e-5, "layer_decay": 0.95}]
 
-# By what a model scores, in the order of gain for each second. A backbone is used only if its first step fits.
+# By the kind of target or else by what a model scores, in the order of gain for each second.
+# A backbone is used only if its first step fits.
 CPU_STEPS = {
     "row": [
         Step("encoder", 16 / 24, _ONE_LAYER),
         Step("frozen", 16 / 24, [{"head": "svr"}]),
-        Step("encoder", 16 / 24, _several((6, 3), (4, 3), (4, 2), (3, 2), (2, 2), (2, 1))),
-        Step("encoder", 14 / 24, [_STRONG]),
-        Step("encoder", 18 / 24, [_STRONG]),
         Step("encoder", 16 / 24, [_STRONG], second=True),
+        Step("frozen", 16 / 24, [{"head": "svr"}], second=True),
+        Step("encoder", 14 / 24, [_STRONG]),
+        Step("frozen", 12 / 24, [{"head": "svr"}]),
+        Step("encoder", 18 / 24, [_STRONG]),
+        Step("encoder", 12 / 24, [_STRONG], second=True),
+        Step("encoder", 16 / 24, _several((6, 3), (4, 3), (4, 2), (3, 2), (2, 2))),
         Step("encoder", 12 / 24, [_STRONG]),
         Step("encoder", 16 / 24, _several((6, 3), (4, 2)), second=True),
     ],
@@ -65,6 +69,11 @@ CPU_STEPS = {
         Step("encoder", 14 / 24, _several((6, 4), (4, 4), (4, 3), (3, 3), (2, 3), (2, 2), (1, 3), (1, 2), (1, 1))),
         Step("encoder", 16 / 24, _several((4, 3), (2, 3), (1, 3), (1, 2))),
         Step("encoder", 14 / 24, _several((4, 3), (2, 3)), second=True),
+    ],
+    # Where a span lies depends on the question, which frozen layers do not know to ask. So depth comes before size.
+    "span": [
+        Step("encoder", 14 / 24, _several((6, 3), (4, 3), (4, 2), (3, 2), (2, 2), (2, 1.5))),
+        Step("encoder", 14 / 24, _several((4, 3), (4, 2), (2, 2)), second=True),
     ],
 }
 GPU_STEPS = [Step("encoder", 0, _WHOLE), Step("encoder", 0, _WHOLE, second=True)]

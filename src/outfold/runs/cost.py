@@ -19,15 +19,16 @@ class Shape(NamedTuple):
     width: int
     vocabulary: int = 50_000
     slowness: float = 1.0  # Against a plain BERT layer of that width.
+    attention: float = 1.0  # The same, for the part that grows with a text's length.
 
 
 SHAPES = {
     "FacebookAI/roberta-large": Shape(24, 1024),
     "FacebookAI/roberta-base": Shape(12, 768),
     "FacebookAI/xlm-roberta-base": Shape(12, 768, 250_000),
-    "cross-encoder/nli-deberta-v3-large": Shape(24, 1024, 128_000, 1.2),
-    "cross-encoder/nli-deberta-v3-base": Shape(12, 768, 128_000, 1.55),
-    "cross-encoder/nli-deberta-v3-xsmall": Shape(12, 384, 128_000, 1.8),
+    "cross-encoder/nli-deberta-v3-large": Shape(24, 1024, 128_000, 1.1, 7),
+    "cross-encoder/nli-deberta-v3-base": Shape(12, 768, 128_000, 1.3, 7),
+    "cross-encoder/nli-deberta-v3-xsmall": Shape(12, 384, 128_000, 1.5, 7),
     "sentence-transformers/all-MiniLM-L6-v2": Shape(6, 384, 30_000),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": Shape(12, 384, 250_000),
     "HuggingFaceTB/SmolLM2-360M-Instruct": Shape(32, 960),
@@ -174,7 +175,7 @@ def total(costs: Iterable[Cost]) -> Cost:
 def _layer_flops(shape: Shape, length: float) -> float:
     """One token through one layer: its products with the weights, and its attention to the others."""
     narrow = max(1.0, (768 / shape.width) ** 0.5)  # Small matrices are further from the peak speed.
-    return (24 * shape.width**2 + 8 * length * shape.width) * shape.slowness * narrow
+    return (24 * shape.width**2 * shape.slowness + 8 * length * shape.width * shape.attention) * narrow
 
 
 def _shallow_seconds(member: Member, work: Workload, machine: Machine) -> float:
