@@ -82,8 +82,8 @@ CONTESTS = {
             "short": {"like": "base", "epochs": 1, "lr": 1e-4},
             "started": {"like": "short", "start_from": "extra"},
             # MiniLM has no masked-language-model head.
-            "bert": MINILM | {"backbone": "distilbert/distilbert-base-uncased", "epochs": 2, "lr": 3e-4},
-            "masked": {"like": "bert", "mlm_steps": 300},
+            "bert": {"model": "frozen", "backbone": "distilbert/distilbert-base-uncased", "layer": 5},
+            "masked": {"like": "bert", "mlm_steps": 200},
         },
         {
             "another seed, for scale": ("seed", "base"),
@@ -92,7 +92,7 @@ CONTESTS = {
             "dev as extra data": ("extra", "base"),
             "pseudo-labels on test and dev": ("pseudo", "base"),
             "one epoch, started from the member with extra data": ("started", "short"),
-            "300 masked-language-model steps": ("masked", "bert"),
+            "200 masked-language-model steps": ("masked", "bert"),
         },
     ),
 }

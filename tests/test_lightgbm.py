@@ -107,3 +107,10 @@ def test_what_cannot_work_is_refused_before_training(project, members, message):
     project.configure(LINEAR + members)
     assert message in project.refusal("train")
     assert not project.jobs()
+
+
+def test_a_profile_teaches_without_its_member_that_reads_oofs(project):
+    pupils = member("pupil", like="tfidf", distil="both") + member("twin", like="tfidf", distil="tfidf")
+    project.configure(LINEAR + trees(oofs="tfidf") + pupils + '[profiles]\nboth = ["tfidf", "trees"]')
+    project.run("train", "--members", "pupil,twin")
+    np.testing.assert_allclose(predictions(project.oof("pupil")), predictions(project.oof("twin")))

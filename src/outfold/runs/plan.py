@@ -88,9 +88,12 @@ class Plan:
             self.refused[name] = error
 
     def _members_of(self, teacher: str) -> list[str]:
-        """A teacher is a member, or a profile of them."""
+        """A teacher is a member, or those of a profile that can teach, which one that reads OOFs cannot."""
         profiles, members = self.space.competition.profiles, self.space.competition.members
-        return profiles[teacher].members if teacher in profiles.keys() - members else [teacher]
+        if teacher not in profiles.keys() - members:
+            return [teacher]
+        listed = profiles[teacher].members
+        return [name for name in listed if not getattr(members.get(name), "oofs", None)] or listed
 
     def _shares(self, factory: ModelFactory, teachers: list[str]) -> dict[str, dict[str, float]]:
         """For `distil`: equal shares, or the weights that a teaching profile pins.
@@ -102,7 +105,7 @@ class Plan:
             weights = dict.fromkeys(teachers, 1.0)
             for name in factory.settings.distil:
                 if self._members_of(name) != [name] and (pinned := profiles[name].weights.get(target)):
-                    weights |= dict.fromkeys(profiles[name].members, 0.0) | pinned
+                    weights |= {member: pinned.get(member, 0.0) for member in self._members_of(name)}
             weights = {name: own * (target in self.members[name].factory.targets) for name, own in weights.items()}
             shares[target] = {name: own / sum(weights.values()) for name, own in weights.items() if own}
         return shares
