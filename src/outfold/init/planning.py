@@ -116,6 +116,8 @@ class Planner:
         self, step: recipes.Step, backbone: str, variant: Mapping[str, Any], max_length: int
     ) -> tuple[str, dict[str, Any]]:
         depth, settings = cost.shape_of(backbone).layers, dict(variant)
+        if self.work.train_rows < recipes.FEW_ROWS and settings.pop("adversarial", None):
+            settings |= recipes.ON_FEW_ROWS
         name, first = _short_name(backbone), round(step.start * depth)
         keys: dict[str, Any] = {"model": step.model, "backbone": backbone, "max_length": max_length}
         if step.model == "frozen":

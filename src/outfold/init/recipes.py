@@ -26,7 +26,9 @@ class Step(NamedTuple):
     second: bool = False  # Whether it is on the second family of backbones.
 
 
-_STRONG = {"count": 1, "lr": 4e-4, "epochs": 3, "adversarial": 0.004}
+_STRONG = {"count": 1, "lr": 4e-4, "head_lr": 3e-4, "epochs": 3, "adversarial": 0.004}
+# On few rows such a layer is short of steps, so the time of the adversarial pass is better spent on more of them.
+FEW_ROWS, ON_FEW_ROWS = 4000, {"batch_size": 16, "epochs": 4, "lr": 3e-4}
 # The optimizer's step is most of such a layer's cost, so larger batches buy more epochs.
 _QUICK = {"count": 1, "lr": 6e-4, "head_lr": 3e-4, "batch_size": 64}
 _ONE_LAYER = [_STRONG, _QUICK | {"epochs": 3, "adversarial": 0.004}, *(_QUICK | {"epochs": own} for own in (3, 2, 1))]
