@@ -1,10 +1,10 @@
 """What one small distilled model loses against a blend, and how much faster it predicts.
 
-python benchmarks/distil.py --input DATA --workdir FOLDER      HaHackathon's `quick` blend, into MiniLM
+python benchmarks/distil.py --input DATA --workdir FOLDER      HaHackathon's `quick` blend, into a layer of RoBERTa-base
 python benchmarks/distil.py --input DATA --workdir FOLDER --folds 8 --set epochs=6 --plain
 
 Run the profile in FOLDER first. The student trains on the first few folds only, and is scored on their rows beside the
-blend's cross-fitted answers, with no threshold tuned. Each side then predicts the same rows from an empty layer cache,
+blend. The thresholds of both are cross-fitted. Each side then predicts the same rows from an empty layer cache,
 in this process, loading its weights included.
 """
 
@@ -21,6 +21,7 @@ from outfold import console
 from outfold.backbones.backbone import open_backbone
 from outfold.delivery.inference import Ensemble, from_submission
 from outfold.ensemble.bootstrap import compare
+from outfold.ensemble.crossfit import Problem
 from outfold.runs import train
 from outfold.runs.blend import Blend
 from outfold.runs.job import Job
@@ -31,10 +32,14 @@ from outfold.tasks.ragged import concatenate
 
 STUDENT = {
     "model": "encoder",
-    "backbone": "sentence-transformers/all-MiniLM-L6-v2",
-    "pooling": "mean",
+    "backbone": "FacebookAI/roberta-base",
+    "layers": [7, 8],
+    "int8": True,
     "epochs": 3,
-    "lr": 1e-4,
+    "lr": 4e-4,
+    "head_lr": 3e-4,
+    "adversarial": 0.004,
+    "loss_weights": {"humor_rating": 0.2, "humor_controversy": 0.1, "offense_rating": 0.3},
     "predict_folds": 1,
 }
 
@@ -52,7 +57,10 @@ def losses(name: str, jobs: list[Job], blend: Blend) -> list[tuple[str, ...]]:
     for target, task in blend.targets.items():
         values = concatenate([job.read(blend.space.models, "oof")[target] for job in jobs])
         scorer = blend.scorer(target).take(rows)
-        found = compare(scorer, task.decide(values, {}, scorer.table), blend.held_out(target)[1][rows])
+        answers = Problem(scorer, blend.folds[rows], {name: {target: values}}, np.arange(len(rows))).quick_answers(
+            [name]
+        )
+        found = compare(scorer, answers, blend.held_out(target)[1][rows])
         change = f"{found['difference']:+.4f} ({found['low']:+.4f} to {found['high']:+.4f})"
         lines.append((name, f"{target}, {task.metric}", f"{found['b']:.4f}", f"{found['a']:.4f}", change))
     return lines
@@ -79,7 +87,7 @@ def main() -> None:
     parser.add_argument("--profile", default="quick")
     parser.add_argument("--input", type=Path)
     parser.add_argument("--workdir", type=Path, default=Path())
-    parser.add_argument("--folds", type=int, default=3)
+    parser.add_argument("--folds", type=int, default=4)
     parser.add_argument("--set", action="append", default=[], help="One of the student's settings, as in TOML.")
     parser.add_argument("--plain", action="store_true", help="Also train the student without its teachers.")
     options = parser.parse_args()

@@ -57,9 +57,17 @@ class Planner:
             and needed.memory <= memory
         )
 
+    @property
+    def _sort(self) -> str:
+        """The key of the recipes for this competition."""
+        if self.work.kind == "span":
+            return "span"
+        return "pair" if self.work.unit == "row" and self.family == "pairs" else self.work.unit
+
     def filled(self) -> "Planner":
         """With the members that fit, once time is set aside for any that stack on them."""
-        stacks = recipes.STACKS.get(self.work.kind, {}) if find_spec("lightgbm") else {}
+        can_stack = find_spec("lightgbm") and self.work.outputs <= recipes.MOST_TREE_OUTPUTS
+        stacks = recipes.STACKS.get(self._sort, {}) if can_stack else {}
 
         def stacked(plan: Planner) -> Planner:
             on_top = {name: keys | {"oofs": list(plan.members)} for name, keys in stacks.items()}
@@ -72,7 +80,7 @@ class Planner:
 
     def _with_backbones(self) -> "Planner":
         """With the strongest backbone whose first step fits, then every further step that does, then more seeds."""
-        cpu_steps = recipes.CPU_STEPS.get(self.work.kind) or recipes.CPU_STEPS[self.work.unit]
+        cpu_steps = recipes.CPU_STEPS[self._sort]
         lengths = [length for length in recipes.MAX_LENGTHS if length >= np.quantile(self.work.lengths, 0.98)]
         longest = lengths[0] if lengths else recipes.MAX_LENGTHS[-1]
         # Cutting long texts to a half costs less than a much smaller backbone does.
@@ -87,8 +95,7 @@ class Planner:
             if plan := self._with(steps[0], [backbone], length):
                 break
         else:
-            return self._with_trees()
-        plan = plan._with_trees()
+            return self
         for step in steps[1:]:
             second = recipes.BACKBONES.get(recipes.SECOND_OPINION.get(self.family, ""), [])[:2]
             cached = [own for own in second if own in plan._backbones()]
@@ -97,11 +104,6 @@ class Planner:
         if self.machine.is_gpu and find_spec("peft") and self.work.unit in settings_class("decoder").units:
             plan = plan._with(recipes.DECODER_STEP, recipes.DECODERS, length) or plan
         return plan._with_more_seeds()
-
-    def _with_trees(self) -> "Planner":
-        suits = self.work.unit in settings_class("lightgbm").units and self.work.outputs <= recipes.MOST_TREE_OUTPUTS
-        plan = self._adding("trees", dict(recipes.TREES))
-        return plan if suits and find_spec("lightgbm") and plan.fits() else self
 
     def _with(self, step: recipes.Step, backbones: list[str], max_length: int) -> "Planner | None":
         for backbone in backbones:

@@ -32,6 +32,9 @@ FEW_ROWS, ON_FEW_ROWS = 4000, {"batch_size": 16, "epochs": 4, "lr": 3e-4}
 # The optimizer's step is most of such a layer's cost, so larger batches buy more epochs.
 _QUICK = {"count": 1, "lr": 6e-4, "head_lr": 3e-4, "batch_size": 64}
 _ONE_LAYER = [_STRONG, _QUICK | {"epochs": 3, "adversarial": 0.004}, *(_QUICK | {"epochs": own} for own in (3, 2, 1))]
+# An entailment model has compared the two texts in its class token, a few layers below the top.
+_PAIR = _QUICK | {"pooling": "cls", "epochs": 2}
+_PAIR_STRONG = _PAIR | {"adversarial": 0.01}
 _OPTION_QUERY = {"count": 1, "pooling": "query", "lr": 4e-4, "head_lr": 3e-4, "epochs": 3}
 
 
@@ -43,8 +46,7 @@ def _several(*sizes: tuple[int, float]) -> list[dict[str, Any]]:
 
 _WHOLE = [{"epochs": 3, "lr": 2e-5, "layer_decay": 0.95}, {"epochs": 2, "lr": 2e-5, "layer_decay": 0.95}]
 
-# By the kind of target or else by what a model scores, in the order of gain for each second.
-# A backbone is used only if its first step fits.
+# By what a model scores, in the order of gain for each second. A backbone is used only if its first step fits.
 CPU_STEPS = {
     "row": [
         Step("encoder", 16 / 24, _ONE_LAYER),
@@ -58,6 +60,14 @@ CPU_STEPS = {
         Step("encoder", 16 / 24, _several((6, 3), (4, 3), (4, 2), (3, 2), (2, 2))),
         Step("encoder", 12 / 24, [_STRONG]),
         Step("encoder", 16 / 24, _several((6, 3), (4, 2)), second=True),
+    ],
+    "pair": [
+        Step("encoder", 21 / 24, [_PAIR_STRONG, _PAIR, _PAIR | {"epochs": 1}]),
+        Step("encoder", 16 / 24, [_PAIR_STRONG, _PAIR]),
+        Step("encoder", 19 / 24, [_PAIR_STRONG, _PAIR]),
+        Step("encoder", 18 / 24, [own | {"pooling": "cls"} for own in _several((6, 2), (4, 2), (4, 1), (3, 1))]),
+        Step("encoder", 16 / 24, [_STRONG], second=True),
+        Step("frozen", 16 / 24, [{"head": "svr"}]),
     ],
     "option": [
         # Layers that end at the top start from the checkpoint's own entailment head.
@@ -81,10 +91,9 @@ CPU_STEPS = {
 GPU_STEPS = [Step("encoder", 0, _WHOLE), Step("encoder", 0, _WHOLE, second=True)]
 DECODER_STEP = Step("decoder", 0, [{"lora": 16, "epochs": 2, "lr": 2e-4}, {"lora": 16, "epochs": 1, "lr": 2e-4}])
 
-# Lengths and overlaps, which a linear model misses and a backbone loses when it cuts a text.
-TREES = {"model": "lightgbm", "oofs": ["tfidf"]}
-# Last of all, on the OOFs of every other member.
-STACKS = {"span": {"edges": {"model": "span_trees"}}}
+# Last of all, trees on the OOFs of every other member. On rows they add lengths and overlaps, which a backbone misses.
+_TREES = {"trees": {"model": "lightgbm"}}
+STACKS = {"row": _TREES, "pair": _TREES, "span": {"edges": {"model": "span_trees"}}}
 MOST_TREE_OUTPUTS = 6  # Each needs trees of its own.
 CACHED_ON_A_CPU = {"int8": True}  # For every member with frozen layers, so that they share one cache.
 MAX_LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512)
