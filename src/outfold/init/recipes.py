@@ -51,14 +51,14 @@ CPU_STEPS = {
     "row": [
         Step("encoder", 16 / 24, _ONE_LAYER),
         Step("frozen", 16 / 24, [{"head": "svr"}]),
-        Step("encoder", 16 / 24, [_STRONG], second=True),
-        Step("frozen", 16 / 24, [{"head": "svr"}], second=True),
+        Step("encoder", 12 / 24, [_STRONG]),
+        Step("encoder", 18 / 24, [_STRONG]),
         Step("encoder", 14 / 24, [_STRONG]),
         Step("frozen", 12 / 24, [{"head": "svr"}]),
-        Step("encoder", 18 / 24, [_STRONG]),
+        Step("encoder", 16 / 24, [_STRONG], second=True),
+        Step("frozen", 16 / 24, [{"head": "svr"}], second=True),
         Step("encoder", 12 / 24, [_STRONG], second=True),
         Step("encoder", 16 / 24, _several((6, 3), (4, 3), (4, 2), (3, 2), (2, 2))),
-        Step("encoder", 12 / 24, [_STRONG]),
         Step("encoder", 16 / 24, _several((6, 3), (4, 2)), second=True),
     ],
     "pair": [

@@ -39,7 +39,7 @@ _FROZEN_SHARE = {False: 0.68, True: 0.35}
 _TRAINING_SHARE = {False: 0.62, True: 0.25}
 # What is not a matrix product, in seconds on one core.
 _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
-_POOLING_PER_STATE = 6e-9  # One number of one token's state, through a one-token layer and back.
+_POOLING_PER_STATE = 1e-8  # One number of one token's state, through a one-token layer and back.
 _LINEAR_PER_TOKEN = 2.5e-6  # One fit of the linear member.
 _SPAN_TREES_PER_ROW = 1e-3  # One fit of the trees on a span's edges.
 _DECIDING_PER_TOKEN = 1e-4  # All the decisions that blending tries.
