@@ -32,6 +32,7 @@ CONTRACTS = {
     "simpletransformers": (STARS, {"backbone": "bert", "epochs": 1}),
     "token_linear": (SPANS, {}),
     "token_encoder": (SPANS, TUNED),
+    "span_trees": (SPANS, {"oofs": "tfidf", "rounds": 5}),
     "choice_linear": (None, {}),
     "choice_encoder": (None, TUNED),
     "overlap": (None, {}),

@@ -15,7 +15,8 @@ from outfold.errors import InputError
 from outfold.init.planning import Planner, family_of, first_member, parse_budget
 from outfold.members.encoder import EncoderSettings
 from outfold.runs import cost
-from outfold.runs.budget import Budget
+from outfold.runs.budget import Budget, Forecast
+from outfold.runs.plan import Plan
 from outfold.runs.workspace import Workspace
 from outfold.training.machine import Machine
 
@@ -107,10 +108,13 @@ def test_a_span_plan_ends_with_trees_on_all_other_members():
     assert len(others) > 1 and plan.fits()
 
 
-@pytest.mark.parametrize(("slowness", "admitted"), [(1, "abc"), (2, "ac"), (10, "a")])
-def test_a_budget_leaves_out_what_a_slow_machine_cannot_finish(slowness, admitted):
+@pytest.mark.parametrize(
+    ("slowness", "essential", "admitted"), [(1, "", "abc"), (2, "", "ac"), (10, "", "a"), (10, "b", "ab")]
+)
+def test_a_budget_leaves_out_what_a_slow_machine_cannot_finish(slowness, essential, admitted):
     seconds, now, ran = {"a": 30, "b": 60, "c": 10}, [0], ""
-    forecast = SimpleNamespace(on_backbones="abc", costs=lambda names: {own: cost.Cost(seconds[own]) for own in names})
+    forecast = SimpleNamespace(on_backbones="abc", essential=essential)
+    forecast.costs = lambda names: {name: cost.Cost(seconds[name]) for name in names}
     budget = Budget(forecast, 100, lambda: now[0])
     for name, expected in seconds.items():
         if budget.admits(name):
@@ -126,3 +130,10 @@ def test_a_run_that_is_out_of_time_submits_and_the_next_one_adds_the_rest(projec
     assert set(outfold.load(project.toml, workdir=project.root).members) == {"tfidf", "net"}
     project.run()
     assert not project.summary()["left_out"]
+
+
+def test_a_budget_never_leaves_a_target_without_a_member(project, checkpoint):
+    net = member("net", model="encoder", backbone=checkpoint(), layers=[2, 3], epochs=1, targets=["liked"])
+    project.configure(net + member("rest", like="net", targets=["stars", "mood"]) + member("late", like="net", lr=1e-3))
+    space = Workspace(project.toml, project.root)
+    assert Forecast(Plan(space, space.select()), {}).essential == {"net", "rest"}

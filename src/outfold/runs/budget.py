@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from outfold.config import Member
 from outfold.runs import cost
@@ -21,15 +22,33 @@ class Forecast:
         self.known: dict[str, Member] = {own.name: own.settings for own in factories if not own.needed("code")}
         self.unknown = sorted(self._left.keys() - self.known)
         self.on_backbones = [name for name, settings in self.known.items() if settings.backbones()]
+        self.essential = _essential(plan)
+
+    @cached_property
+    def _work(self) -> cost.Workload:
+        work = cost.workload_of(self._plan.space.competition, self._plan.space.data)
+        # One fit on all rows is as much training as two folds.
+        return replace(work, folds=2) if self._plan.protocol == "dev" else work
 
     def costs(self, names: Sequence[str]) -> dict[str, cost.Cost]:
         """For these known members, if no others run."""
         from outfold.training.machine import measure
 
-        work = cost.workload_of(self._plan.space.competition, self._plan.space.data)
-        # One fit on all rows is as much training as two folds.
-        work = replace(work, folds=2) if self._plan.protocol == "dev" else work
-        return cost.estimate({name: self.known[name] for name in names}, work, measure(), self._left)
+        return cost.estimate({name: self.known[name] for name in names}, self._work, measure(), self._left)
+
+
+def _essential(plan: Plan) -> set[str]:
+    """The members that a submission cannot do without: the pinned ones, each target's first, and those they need."""
+    profile, covered = plan.selection.profile, set[str]()
+    names = {name for weights in profile.weights.values() for name in weights}
+    for name, planned in plan.members.items():
+        if name in profile.members and planned.factory.targets.keys() - covered:
+            names.add(name)
+            covered.update(planned.factory.targets)
+    for name in reversed(plan.members):
+        if name in names:
+            names.update(plan.members[name].upstream)
+    return names
 
 
 class Budget:
@@ -48,12 +67,12 @@ class Budget:
         if name not in self._forecast.on_backbones:
             return True
         now = self._clock()
-        if self._admitted:
+        if not self._admitted:
+            self._started = now
+        elif name not in self._forecast.essential:
             *earlier, own = self._forecast.costs([*self._admitted, name]).values()
             pace = (now - self._started) / cost.total(earlier).seconds
             if now + pace * own.seconds > self._deadline:
                 return False
-        else:
-            self._started = now
         self._admitted.append(name)
         return True

@@ -13,7 +13,7 @@ from outfold.errors import TrainingError
 from outfold.files import digest
 from outfold.members.base import Context, Model, Training
 from outfold.runs import member_files
-from outfold.runs.features import Features, predict
+from outfold.runs.features import Features, predict, stack_oofs, with_oofs
 from outfold.runs.model_factory import ModelFactory, covered, make_factory
 from outfold.runs.workspace import Workspace
 from outfold.tasks import Values
@@ -60,20 +60,31 @@ def _check(factory: ModelFactory, space: Workspace, scratch: Path, tolerance: fl
     known, new = _take(train, chosen), _take(test, np.arange(len(test))[:_NEW_ROWS])
     labels = {
         name: task.as_prediction(train.labels[name][chosen], known.first_texts)
-        for name, task in factory.targets.items()
+        for name, task in space.data.targets.items()
     }
     factory.check(cache)
-    items = Features(cache).of(factory, known, "known")
+    # The predictions of the members that it reads stand in for their OOFs.
+    read = [(own := make_factory(space, name), own.model(cache)) for name in factory.needed("oofs")]
+    for own, other in read:
+        other.fit(Features(cache).of(own, known, "known"), {name: labels[name] for name in own.targets}, Training(1))
+
+    def items_of(rows: Rows) -> list[Any]:
+        said = [predict(other, Features(cache).of(own, rows, "rows"), rows.first_texts) for own, other in read]
+        oofs = stack_oofs(said, factory.targets, np.arange(len(rows))) if read else None
+        return with_oofs(Features(cache).of(factory, rows, "rows"), oofs)
+
+    items = items_of(known)
 
     def fitted() -> Model:
-        model, given = factory.model(cache), deepcopy(labels)
+        wanted = {name: labels[name] for name in factory.targets}
+        model, given = factory.model(cache), deepcopy(wanted)
         model.fit(list(items), given, Training(seed=1))
-        if digest(given) != digest(labels):
+        if digest(given) != digest(wanted):
             raise AssertionError("fit changed the labels that it was given. Change a copy.")
         return model
 
     def predictions(model: Model, rows: Rows) -> Values:
-        return predict(model, Features(cache).of(factory, rows, "new"), rows.first_texts)
+        return predict(model, items_of(rows), rows.first_texts)
 
     def require_same(found: Values, expected: Values, problem: str) -> None:
         for name in expected:
