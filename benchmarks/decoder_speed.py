@@ -1,6 +1,6 @@
 """The decoder member beside peft under a tuned Trainer, on SmolLM2-135M-Instruct. Run it on an idle machine.
 
-python benchmarks/decoder_speed.py --input DATA               about 8 minutes on two cores with bf16
+python benchmarks/decoder_speed.py --input DATA               about 13 minutes on two cores with bf16
 python benchmarks/decoder_speed.py --random --rows 8000       random weights and texts: no network, and no scores
 
 Both sides get the same tokens, adapters, first head, batch size, rate and precision, and each has a process of its
@@ -9,6 +9,7 @@ The peer trains one fold, and its time for five is five times that. Scores are t
 """
 
 import argparse
+import json
 import multiprocessing
 import resource
 import tempfile
@@ -45,9 +46,11 @@ source.add_argument("--random", action="store_true")
 parser.add_argument("--rows", type=int, default=1500, help="of the training file, for all folds together")
 parser.add_argument("--scored", type=int, default=500, help="dev rows to predict and score")
 parser.add_argument("--layers", type=int, nargs=2, default=[14, 22], help="for the run over five folds")
+parser.add_argument("--epochs", type=float, default=2, help="for that run; the others have one")
 parser.add_argument("--batch-size", type=int, default=16)
 parser.add_argument("--bare", action="store_true", help="the text alone, so that there is no opening to share")
 parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")
+parser.add_argument("--json", type=Path, help="also write the table to this file")
 options = parser.parse_args()
 
 
@@ -71,8 +74,9 @@ def peak_gigabytes():
 
 def make_decoder(checkpoint, cache, layers=None):
     prompt = {"prompt": "{text}", "chat": False} if options.bare else {"prompt": PROMPT}
+    epochs = options.epochs if layers else 1
     settings = DecoderSettings(
-        model="decoder", backbone=BACKBONE, layers=layers, epochs=1, batch_size=options.batch_size, **prompt
+        model="decoder", backbone=BACKBONE, layers=layers, epochs=epochs, batch_size=options.batch_size, **prompt
     )
     task = Binary(metric="f1", classes=["0", "1"]).placed("y", "text", Path())
     return Decoder(settings, Context({"y": task}, {"backbone": checkpoint}, {"backbone": "benchmark"}, cache))
@@ -184,15 +188,12 @@ def main(scratch):
         figures = f"{result.seconds:.1f}", f"{folds * peer.seconds / result.seconds:.2f}x", f"{result.gigabytes:.2f}"
         return name, str(folds), *figures, "" if options.random else scores
 
-    console.table(
-        f"{hardware()}, {vars(options)}",
-        ("", "folds", "seconds", "speed", "peak GB", "score"),
-        [
-            line("peft and Trainer", peer, 1),
-            line("all layers", whole, 1),
-            line(f"layers {options.layers}", cached, FOLDS),
-        ],
-    )
+    header = ("side", "folds", "seconds", "speed", "peak GB", "score")
+    sides = [("peft and Trainer", peer, 1), ("all layers", whole, 1), (f"layers {options.layers}", cached, FOLDS)]
+    lines = [line(*side) for side in sides]
+    console.table(f"{hardware()}, {vars(options)}", header, lines)
+    if options.json:
+        options.json.write_text(json.dumps({"rows": [dict(zip(header, own, strict=True)) for own in lines]}))
 
 
 if __name__ == "__main__":

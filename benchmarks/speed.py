@@ -21,13 +21,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+import made_up
 import pandas as pd
 from sklearn.metrics import f1_score, roc_auc_score
 
-from outfold import config, console
+from outfold import console
 from outfold.backbones.hub import locate
 
-FOLDS = 8
+BACKBONE, FOLDS = "FacebookAI/roberta-base", 8
 TARGETS = ["is_humor", "humor_rating", "humor_controversy", "offense_rating"]
 
 
@@ -131,11 +132,7 @@ def read_tables():
     if options.input:
         train, dev = (pd.read_csv(options.input / f"hahackathon/{name}.csv") for name in ("train", "dev"))
         return train.sample(options.rows, random_state=0), dev[: options.scored]
-    sample = pd.read_csv(config.find("sample").with_suffix("") / "train.csv")
-    table = sample.sample(options.rows + options.scored, replace=True, random_state=0).reset_index(drop=True)
-    words = sample["text"].str.split().explode()
-    texts = [" ".join(words.sample(text.count(" ") + 8, random_state=row)) for row, text in enumerate(table["text"])]
-    table = table.assign(id=table.index, text=texts)
+    table = made_up.jokes(options.rows + options.scored)
     return table[: options.rows], table[options.rows :]
 
 
@@ -144,8 +141,8 @@ def set_up():
     train.to_csv(folder / "hahackathon/train.csv", index=False)
     dev[["id", "text"]].to_csv(folder / "hahackathon/test.csv", index=False)
     if options.random_weights:
-        work("random_backbone")
-    backbone = str(locate("random" if options.random_weights else "FacebookAI/roberta-base", folder))
+        made_up.checkpoint(BACKBONE, train["text"], folder / BACKBONE)
+    backbone = str(locate(BACKBONE, folder))
     like_peers = {"backbone": backbone, "epochs": options.epochs, "targets": ["is_humor"]}
     write_toml(
         "text",
@@ -172,6 +169,7 @@ parser.add_argument("--random-weights", action="store_true", help="of RoBERTa-ba
 parser.add_argument(
     "--cpu-time", action="store_true", help="count processes' CPU seconds, for `whole` on a busy machine"
 )
+parser.add_argument("--json", type=Path, help="also write the times to this file")
 options = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -179,6 +177,10 @@ with tempfile.TemporaryDirectory() as scratch:
     set_up()
     rows = [row for name in options.only for row in PARTS[name]()]
     machine = {key: value for key, value in work("hardware").items() if key != "seconds"}
+if options.json:
+    timed = [(title, name, peer.seconds, ours.seconds, peer.seconds / ours.seconds) for title, name, peer, ours in rows]
+    table = pd.DataFrame(timed, columns=["work", "peer", "peer's seconds", "outfold's seconds", "ratio"])
+    options.json.write_text(json.dumps({"rows": table.round(2).to_dict("records")}))
 print(f"{' '.join(sys.argv)}\n{machine}. Scores are humor F1 and AUC.\n")
 print(
     "| work | peer | peer's seconds | peer's scores | outfold's seconds | outfold's scores | ratio |\n"

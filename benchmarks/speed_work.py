@@ -143,20 +143,7 @@ def hardware(folder):
     return device.hardware().describe()
 
 
-def random_backbone(folder):
-    """A checkpoint with the shape of RoBERTa-base, and a vocabulary that cuts the texts into about as many tokens."""
-    import transformers
-
-    texts = pd.read_csv(folder / "hahackathon/train.csv")["text"]
-    special = {token: number for number, token in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>"])}
-    tokenizer = transformers.RobertaTokenizer(vocab=special, merges=[]).train_new_from_iterator([list(texts)], 10_000)
-    tokenizer.save_pretrained(folder / "random")
-    config = transformers.RobertaConfig(vocab_size=50265, max_position_embeddings=514, type_vocab_size=1)
-    transformers.RobertaModel(config).save_pretrained(folder / "random")
-    return {}
-
-
 if __name__ == "__main__":
     name, place, *rest = sys.argv[1:]
-    works = {work.__name__: work for work in (whole, simple, trainer, kkt, hardware, random_backbone)}
+    works = {work.__name__: work for work in (whole, simple, trainer, kkt, hardware)}
     Path(place, f"{name}.json").write_text(json.dumps(works[name](Path(place), *rest)))
