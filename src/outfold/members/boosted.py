@@ -21,11 +21,10 @@ from outfold.files import json_bytes, read_json
 from outfold.members.base import Training, WithOofs, labelled
 from outfold.members.frozen import Frozen, FrozenSettings
 from outfold.members.shallow import Shallow
-from outfold.members.trees import TreeSettings
+from outfold.members.trees import TREES_FILE, TreeSettings
 from outfold.tasks import Task, Values
 from outfold.tasks.heads import Softmax
 
-_TREES = "trees.json"
 _WATCHED_SHARE = 0.2
 _OF_THE_BACKBONE = {"backbone", "layer", "max_length", "keep", "int8"}
 
@@ -158,11 +157,11 @@ class LightGBM(Shallow):
 
     def save(self, folder: Path) -> None:
         super().save(folder)
-        (folder / _TREES).write_bytes(json_bytes({"categories": self.categories, "trees": self.trees}))
+        (folder / TREES_FILE).write_bytes(json_bytes({"categories": self.categories, "trees": self.trees}))
 
     def load(self, folder: Path) -> None:
         super().load(folder)
-        stored = read_json(folder / _TREES)
+        stored = read_json(folder / TREES_FILE)
         self.categories, self.trees = stored["categories"], stored["trees"]
 
 

@@ -9,6 +9,8 @@ from outfold.config import Member
 from outfold.config.member import Need
 from outfold.validation import Strings
 
+TREES_FILE = "trees.json"
+
 
 class TreeSettings(Member):
     oofs: Strings = []

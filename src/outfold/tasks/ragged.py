@@ -87,3 +87,8 @@ def has_label(labels: Any) -> np.ndarray:
     if isinstance(labels, Ragged):
         return (labels.lengths > 0) & ~np.isnan(labels.reduce(np.add).reshape(len(labels), -1)[:, 0])
     return ~np.isnan(labels if labels.ndim == 1 else labels[:, 0])
+
+
+def characters_of(texts: Sequence[str]) -> np.ndarray:
+    """The texts end to end, as an array of single characters."""
+    return np.frombuffer("".join(texts).encode("utf-32-le"), "<U1")

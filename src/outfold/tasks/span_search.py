@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from outfold.tasks.ragged import Ragged
+from outfold.tasks.ragged import Ragged, characters_of
 
 _PLACES = 4  # The likeliest starts and ends that are tried.
 _CHUNK_ROWS = 256  # Each has (16, 16) overlaps, and a chunk's stay in the processor's cache.
@@ -50,8 +50,7 @@ class _Words:
     """Where the words of some texts lie, with the texts end to end."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        characters = np.frombuffer("".join(texts).encode("utf-32-le"), "<U1")
-        self.is_space = np.strings.isspace(characters)
+        self.is_space = np.strings.isspace(characters_of(texts))
         opens = ~self.is_space & np.append(True, self.is_space[:-1])
         firsts = np.cumsum([0, *map(len, texts[:-1])])
         opens[firsts] = ~self.is_space[firsts]

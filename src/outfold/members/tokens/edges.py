@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from outfold.tasks.ragged import Ragged
+from outfold.tasks.ragged import Ragged, characters_of
 
 REACH = 6  # How many characters the trees look to each side, and so how far they can move an edge.
 _LIKELY, _POSSIBLE = 0.03, 0.003
@@ -18,32 +18,31 @@ class Characters:
         self.rows, self.chances = chances, chances.values
         self.before = np.arange(len(self.chances)) - chances.starts[chances.owners]  # Within the character's own text.
         self.after = chances.lengths[chances.owners] - 1 - self.before
-        characters = np.frombuffer("".join(texts).encode("utf-32-le"), "<U1")
-        self.kinds = np.select(
-            [np.strings.isspace(characters), np.strings.isalnum(characters)], [_SPACE, _LETTER], _MARK
-        )
+        self.mean = self.chances.mean(1)  # (characters, 2)
+        characters = characters_of(texts)
+        is_space = np.strings.isspace(characters)
+        self.kinds = np.select([is_space, np.strings.isalnum(characters)], [_SPACE, _LETTER], _MARK)
+        # Labels are often made on a copy of the text with single spaces, and then drift by the number of spare ones.
+        self.spare_spaces = self._so_far(is_space & (self._beside(self.kinds, np.arange(len(is_space)), -1) <= _SPACE))
+        self.into_word = _since(is_space | (self.before == 0))
+        self.left_of_word = _since((is_space | (self.after == 0))[::-1])[::-1]
 
     def candidates(self, side: int) -> np.ndarray:
         """The places worth scoring as the start (side 0) or the end (1). Their number does not grow with a text."""
-        chance = self.chances[:, :, side].mean(1)
+        chance = self.mean[:, side]
         likely = np.flatnonzero(chance > _LIKELY)
         near = [(likely + step)[self._stays_inside(likely, step)] for step in range(-REACH, REACH + 1)]
         return np.unique(np.concatenate([np.flatnonzero(chance > _POSSIBLE), *near]))
 
     def of_the_text(self, places: np.ndarray) -> np.ndarray:
         """(places, features) that no label had a part in."""
-        is_space, everywhere = self.kinds == _SPACE, np.arange(len(self.kinds))
-        # Labels are often made on a copy of the text with single spaces, and then drift by the number of spare ones.
-        spare_spaces = self._so_far(is_space & (self._beside(self.kinds, everywhere, -1) <= _SPACE))
-        into_word = _since(is_space | (self.before == 0))
-        left_of_word = _since((is_space | (self.after == 0))[::-1])[::-1]
-        counts = [own[places] for own in (spare_spaces, self.before, self.after, into_word, left_of_word)]
+        counts = [self.spare_spaces, self.before, self.after, self.into_word, self.left_of_word]
         kinds = [self._beside(self.kinds, places, step) for step in range(-2, 3)]
-        return np.column_stack([*counts, *kinds])
+        return np.column_stack([*(own[places] for own in counts), *kinds])
 
     def of_the_members(self, places: np.ndarray, side: int) -> np.ndarray:
         """(places, features) of the members' chances. A higher one is never a sign against the place."""
-        starts, ends = self.chances.mean(1).T
+        starts, ends = self.mean.T
         in_order = self._so_far(starts) if side else 1 - self._so_far(ends) + ends  # That the other edge fits this one.
         around = [self._beside(ends if side else starts, places, step) for step in range(-REACH, REACH + 1)]
         return np.column_stack([*around, in_order[places], self.chances[places, :, side]])

@@ -15,13 +15,12 @@ from outfold.data.text import Text
 from outfold.files import json_bytes, read_json
 from outfold.members.base import Model, Training, WithOofs, labelled, take
 from outfold.members.tokens.edges import Characters
-from outfold.members.trees import TreeSettings
+from outfold.members.trees import TREES_FILE, TreeSettings
 from outfold.tasks import Task, Values
 from outfold.tasks.heads import Pointer
 from outfold.tasks.ragged import Ragged
 from outfold.validation import Strings
 
-_TREES = "trees.json"
 _SIDES = (0, 1)  # The start and the end.
 
 
@@ -70,7 +69,7 @@ class SpanTrees(Model):
         import lightgbm
 
         characters = self._characters(items)
-        chances = characters.rows.like(characters.chances.mean(1))  # Places that are no candidates keep these.
+        chances = characters.rows.like(characters.mean.copy())  # Places that are no candidates keep these.
         for side, trees in zip(_SIDES, self.trees, strict=True):
             if trees and len(places := characters.candidates(side)):
                 features, _ = _features(characters, places, side)
@@ -81,10 +80,10 @@ class SpanTrees(Model):
         return Characters([item.item for item in items], Ragged.of([item.oofs[self._target] for item in items]))
 
     def save(self, folder: Path) -> None:
-        (folder / _TREES).write_bytes(json_bytes({"trees": self.trees}))
+        (folder / TREES_FILE).write_bytes(json_bytes({"trees": self.trees}))
 
     def load(self, folder: Path) -> None:
-        self.trees = read_json(folder / _TREES)["trees"]
+        self.trees = read_json(folder / TREES_FILE)["trees"]
 
 
 def _features(characters: Characters, places: np.ndarray, side: int) -> tuple[np.ndarray, int]:
