@@ -3,6 +3,7 @@
 python benchmarks/contests.py DATA                          all six, 45 minutes each
 python benchmarks/contests.py DATA --only patent --budget 10m --entries submissions
 python benchmarks/contests.py DATA --autogluon PYTHON       also the comparison, with that environment's interpreter
+python benchmarks/contests.py DATA --autogluon PYTHON --compare-only
 
 DATA holds a folder for each contest. Every run starts with an empty work folder, so no cache is carried over.
 """
@@ -21,8 +22,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from outfold import console
-from outfold.init.planning import parse_budget
+from outfold.init.planning import family_of, parse_budget
+from outfold.init.recipes import BACKBONES
 from outfold.runs.workspace import Workspace
+from outfold.workflows import starting
 
 METRICS = {
     "commonlit": "rmse",
@@ -93,9 +96,10 @@ def write_entry(run, folder):
         shutil.copyfile(run.file(".csv"), folder / f"{name}.csv")
 
 
-def compare(run, options, scratch):
-    """Both systems learn from four of the run's folds, and are scored on the fifth, which neither sees."""
-    space, seconds = run.space, parse_budget(options.budget)
+def compare(contest, options, scratch):
+    """Both systems learn from four of the contest's folds, and are scored on the fifth, which neither sees."""
+    (toml,) = starting.competitions_in([str(contest)], starting.Hints(METRICS[contest.name]), scratch / "folds")
+    space, seconds = Workspace(toml, scratch / "folds"), parse_budget(options.budget)
     (task,) = space.data.targets.values()
     train, held, folder = space.data.train, space.folds == 0, scratch / "held-out" / space.name
     folder.mkdir(parents=True, exist_ok=True)
@@ -110,12 +114,12 @@ def compare(run, options, scratch):
         score = task.score(train.labels[task.name][held], pd.read_csv(path)[task.name].to_numpy(), train.inputs[held])
         return space.name, system, f"{minutes:.1f}", f"{task.metric} {score:.3f}"
 
-    for share in (1, 0.25):
+    for share in options.shares:
         own = run_outfold(folder, f"{share * seconds:.0f}s", scratch / f"{space.name}-{share}")
         yield row("outfold", own.minutes, own.file(".csv"))
-    # The peer gets the backbone that the plan chose, or any other that is named, with the whole budget for each.
-    planned = next(member.backbone for member in space.competition.members.values() if member.backbones())
-    for backbone in options.peer_backbone or [planned]:
+    # The peer trains every layer, so two cores would not get it through one epoch of the family's large backbone.
+    _, base_sized, *_ = BACKBONES[family_of(space.data)]
+    for backbone in options.peer_backbone or [base_sized]:
         script, output = Path(__file__).with_name("contests_autogluon.py"), scratch / "autogluon.csv"
         arguments = [folder, task.name, task.metric, backbone, seconds, output, *space.competition.text]
         yield row(f"AutoGluon, {backbone}", measured(options.autogluon, script, *arguments)[0], output)
@@ -129,19 +133,23 @@ def main():
     parser.add_argument("--workdir", type=Path, help="Keep each contest's work folder here, in place of the last one.")
     parser.add_argument("--entries", type=Path, help="Write each entry into this folder.")
     parser.add_argument("--autogluon", metavar="PYTHON", help="An interpreter that has autogluon.multimodal.")
-    parser.add_argument("--peer-backbone", action="append")
+    parser.add_argument("--peer-backbone", action="append", help="For AutoGluon, with the whole budget for each.")
+    parser.add_argument("--shares", type=float, nargs="+", default=[1, 0.25], help="Of the budget, for outfold's side.")
+    parser.add_argument("--compare-only", action="store_true", help="Make only the comparison with AutoGluon.")
     options, results, comparisons = parser.parse_args(), [], []
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (options.workdir or Path(temporary)).absolute()
         for name in options.only.split(","):
-            run = run_outfold(options.data / name, options.budget, scratch / name)
-            results.append(result_row(run))
-            if options.entries:
-                write_entry(run, options.entries)
+            if not options.compare_only:
+                run = run_outfold(options.data / name, options.budget, scratch / name)
+                results.append(result_row(run))
+                if options.entries:
+                    write_entry(run, options.entries)
             if options.autogluon and name in COMPARED:
-                comparisons += compare(run, options, scratch)
+                comparisons += compare(options.data / name, options, scratch)
     header = ("contest", "metric", "cv", "95% interval", "dev", "minutes", "GB", "members")
-    console.table(f"--budget {options.budget}", header, results)
+    if results:
+        console.table(f"--budget {options.budget}", header, results)
     if comparisons:
         console.table("On a held-out fold", ("contest", "system", "minutes", "score"), comparisons)
 
