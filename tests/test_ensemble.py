@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import make_task, scorer_of
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from outfold.config import Profile
 from outfold.ensemble.bootstrap import interval, resampled_scores
@@ -65,6 +65,21 @@ def test_a_blend_gives_way_to_a_better_member():
         blend.scorer.score(blend.quick_answers(["m0", "m1"])) < blend.scorer.score(blend.quick_answers(["m0"])) - 0.03
     )
     assert cross_fitted(blend) > blend.scorer.score(blend.quick_answers(["m0"])) - 0.01
+
+
+def test_a_choice_multiplies_members_that_know_different_things():
+    """Each member gives the true chances on its own evidence, so their plain product is the true chance on both."""
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=3000)
+    evidence = np.eye(4)[truth] + random.normal(size=(2, 3000, 4))
+    evidence[:, :, 3] = -np.inf  # Not on offer.
+    task = make_task("choice", "log_loss", 4, options=["a", "b", "c", "d"])
+    blend = problem(task, truth.astype(float), *softmax(evidence, axis=2))
+    rule = blend.tune(PROFILE)
+    assert [rule.power * weight for weight in rule.weights.values()] == pytest.approx([1, 1], abs=0.1)
+    values = rule.values(task, blend.predictions, blend.scorer.table)
+    assert values == pytest.approx(softmax(evidence.sum(0), axis=1), abs=0.05)
+    assert not values[:, 3].any()
 
 
 def test_ranks_are_averaged_for_auc_where_scales_differ():

@@ -7,6 +7,7 @@ from outfold.runs.blend import Blend
 
 _MOST_TABLES = 4  # More targets than this get one summary.
 _MOST_LINES = 30
+_METHODS = {"stacker": "stacker", "quantiles": "ranks", "power": "product"}  # By the key of a rule that uses it.
 
 
 def show_scores(blend: Blend, test: dict[str, float]) -> None:
@@ -41,7 +42,7 @@ def _show_members(name: str, summary: dict[str, Any], test: float | None) -> Non
         (member, _number(scores["cv"]), "", weights.get(member, ""), *(_number(scores[key]) for key in also))
         for member, scores in summary["members"].items()
     ]
-    method = "blend (stacker)" if summary.get("stacker") else "blend (ranks)" if summary.get("quantiles") else "blend"
+    method = next((f"blend ({name})" for key, name in _METHODS.items() if summary.get(key)), "blend")
     rows.append((method, _number(summary["cv"]), _span(summary), "", *(_number(summary[key]) for key in also)))
     rows.append(("best constant", _number(summary["baseline"])))
     title = f"{name}: {summary['metric']}"

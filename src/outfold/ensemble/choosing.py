@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from outfold.ensemble import decisions, stacker
+from outfold.ensemble.product import likeliest_exponents
 from outfold.ensemble.rule import ByMember, Rule, log_odds, quantiles_of, ranked
 from outfold.ensemble.scorer import Scorer
 from outfold.ensemble.search import search
@@ -61,7 +62,7 @@ class Contest:
         return self.weighted(least_squares(own, self.scorer.perfect) if len(own) > 1 else np.ones(1))
 
     def best_weights(self) -> Rule:
-        """The best member, then least squares, then Optuna's weights on the metric itself, then averaged ranks."""
+        """The best member, then least squares, then Optuna's weights on the metric itself, then ranks or a product."""
         count, smooth = len(self.members), self.least_squares()
         if count == 1:
             return smooth
@@ -70,18 +71,26 @@ class Contest:
         seeds = [np.array(list(start.weights.values())) for start in (smooth, single)] + [np.full(count, 1 / count)]
         tuned = search(lambda point: self.gain(self.weighted(point)), seeds, np.tile([0.0, 1.0], (count, 1)), _TRIALS)
         rule = self.better(self.weighted(tuned), rule)
+        if self.task.unit == "option":
+            product = self._product()
+            return product if self._earns_its_place(product, rule) else rule
         return self.better(self._of_ranks(), rule) if self.task.metric in ("auc", "mean_auc") else rule
 
-    def _earns_its_place(self, blend: Rule, single: Rule) -> bool:
+    def _earns_its_place(self, blend: Rule, holder: Rule) -> bool:
         """A metric of decisions moves in steps, and hides small gains. So a proven gain in squared error counts too."""
-        if self.gain(blend) >= self.gain(single):
+        if self.gain(blend) >= self.gain(holder):
             return True
-        if self.scorer.proves(self.answers(single), self.answers(blend), confidence=0.8):
+        if self.scorer.proves(self.answers(holder), self.answers(blend), confidence=0.8):
             return False
         perfect = self.scorer.perfect
-        saved = _squared_errors(self.values(single), perfect) - _squared_errors(self.values(blend), perfect)
+        saved = _squared_errors(self.values(holder), perfect) - _squared_errors(self.values(blend), perfect)
         by_group = np.bincount(np.unique(self.scorer.groups, return_inverse=True)[1], saved)
         return bool(by_group.sum() > 2 * by_group.std() * np.sqrt(len(by_group)))
+
+    def _product(self) -> Rule:
+        own = [self.predictions[member][self.task.name] for member in self.members]
+        exponents = likeliest_exponents(own, self.scorer.perfect)
+        return self.weighted(exponents).changed(power=float(exponents.sum()))
 
     def _of_ranks(self) -> Rule:
         quantiles = {member: quantiles_of(self.predictions[member][self.task.name]) for member in self.members}

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from outfold.ensemble.product import multiplied
 from outfold.errors import InputError
 from outfold.tasks import Task
 from outfold.validation import Strict
@@ -61,6 +62,7 @@ class Stacker(Strict):
 class Rule(Strict):
     weights: dict[str, float]
     quantiles: dict[str, list[list[float]]] = {}  # Where there are any, the weights average ranks.
+    power: float = 0.0  # Where there is one, the probabilities are multiplied, each to this power times its weight.
     stacker: Stacker | None = None  # Where there is one, it stands in for the weights.
     arguments: dict[str, float] = {}  # Of the user's post-processing.
     decision: dict[str, Any] = {}
@@ -85,6 +87,10 @@ class Rule(Strict):
         """The blended predictions, after the user's post-processing."""
         if self.stacker:
             blended = self.stacker.predict(task, design(task, predictions, self.stacker.inputs))
+        elif self.power:
+            used = {member: weight for member, weight in self.weights.items() if weight}
+            own = [predictions[member][task.name] for member in used]
+            blended = multiplied(own, self.power * np.array(list(used.values())))
         else:
             parts = [
                 weight * self._input(member, task, predictions) for member, weight in self.weights.items() if weight

@@ -22,7 +22,7 @@ from outfold.runs.results import Results
 from outfold.runs.workspace import Selection, Workspace
 from outfold.tasks import Values
 
-_VERSION = 2
+_VERSION = 3
 
 
 def reading(competition: Competition) -> dict[str, Any]:
