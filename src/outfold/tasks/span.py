@@ -155,7 +155,7 @@ class Span(PerToken):
         return _answers(best_spans(values, texts, decision.get("sharpness", 1.0)), texts)
 
     def decisions(self, truth: Any, values: Any) -> list[Decision]:
-        return [{"sharpness": sharpness} for sharpness in (1.0, 2.0, 0.6)]
+        return [{"sharpness": sharpness} for sharpness in (1.0, 2.0, 4.0, 0.6)]
 
     def constant_answers(self, truth: np.ndarray, table: pd.DataFrame) -> list[Any]:
         texts = self.first_texts(table)

@@ -44,13 +44,18 @@ class Characters:
         """(places, features) of the members' chances. A higher one is never a sign against the place."""
         starts, ends = self.mean.T
         in_order = self._so_far(starts) if side else 1 - self._so_far(ends) + ends  # That the other edge fits this one.
-        around = [self._beside(ends if side else starts, places, step) for step in range(-REACH, REACH + 1)]
-        return np.column_stack([*around, in_order[places], self.chances[places, :, side]])
+        # Where the members would see this edge, if the label has drifted by about the spare spaces before it.
+        undrifted = [self.spare_spaces[places] - less for less in range(3)]
+        steps: list[int | np.ndarray] = [*range(-REACH, REACH + 1), *undrifted]
+        around = [self._beside(self.mean[:, side], places, step) for step in steps]
+        words = np.cumsum(self.into_word == 0)  # A space counts with the word after it.
+        in_word = [np.bincount(words, chances)[words[places]] for chances in (starts, ends)]
+        return np.column_stack([*around, *in_word, in_order[places], self.chances[places, :, side]])
 
-    def _stays_inside(self, places: np.ndarray, step: int) -> np.ndarray:
+    def _stays_inside(self, places: np.ndarray, step: int | np.ndarray) -> np.ndarray:
         return (-self.before[places] <= step) & (step <= self.after[places])
 
-    def _beside(self, values: np.ndarray, places: np.ndarray, step: int) -> np.ndarray:
+    def _beside(self, values: np.ndarray, places: np.ndarray, step: int | np.ndarray) -> np.ndarray:
         """The values `step` characters on from these places, or 0 outside their own text."""
         return np.where(self._stays_inside(places, step), values.take(places + step, mode="clip"), 0)
 
