@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,6 +43,7 @@ class Planner:
     disk: float
     family: str  # A key of `recipes.BACKBONES`.
     members: Members
+    pair: Sequence[str] = ()  # The two longest text columns, in the competition's order.
 
     def costs(self) -> dict[str, cost.Cost]:
         settings = {name: self.settings(keys) for name, keys in self.members.items()}
@@ -128,6 +129,8 @@ class Planner:
             first = max(0, min(first, depth - count))
             keys["layers"] = [first, min(first + count, depth)]
             name = f"{name}-{first}" + (f"to{keys['layers'][1]}" if count > 1 else "")
+        if step.swapped:
+            name, keys["text"] = f"{name}-swapped", list(reversed(self.pair))
         if first and not self.machine.is_gpu:
             keys |= recipes.CACHED_ON_A_CPU
         if self.work.unit == "row":  # Windows cover all tokens, and a choice keeps what bears on its question.
@@ -138,9 +141,9 @@ class Planner:
         """Members on one backbone run from low layers to high, so that each cache goes on from the last."""
         members, backbones = self.members | {name: keys}, [*self._backbones(), keys.get("backbone")]
 
-        def place(name: str) -> tuple[int, int]:
+        def place(name: str) -> tuple[int, bool, int]:
             own = members[name]
-            return backbones.index(own.get("backbone")), own.get("layer") or own.get("layers", [0])[0]
+            return backbones.index(own.get("backbone")), "text" in own, own.get("layer") or own.get("layers", [0])[0]
 
         return replace(self, members={name: members[name] for name in sorted(members, key=place)})
 
@@ -169,7 +172,14 @@ def plan_members(competition: Competition, data: Dataset, seconds: float, machin
     existing = next(folder for folder in (workdir.absolute(), *workdir.absolute().parents) if folder.exists())
     disk = 0.8 * shutil.disk_usage(existing).free
     work = cost.workload_of(competition, data)
-    return Planner(work, machine, seconds, disk, family_of(data), first_member(work.unit)).filled()
+    pair = _longest_two(competition.text, data)
+    return Planner(work, machine, seconds, disk, family_of(data), first_member(work.unit), pair).filled()
+
+
+def _longest_two(columns: Sequence[str], data: Dataset) -> list[str]:
+    texts = data.train.texts[:: 1 + len(data.train) // 500]
+    lengths = np.sum([[len(part) for part in text.parts] for text in texts], axis=0)
+    return [columns[place] for place in sorted(np.argsort(-lengths, kind="stable")[:2])]
 
 
 def family_of(data: Dataset) -> str:

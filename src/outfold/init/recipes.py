@@ -24,6 +24,7 @@ class Step(NamedTuple):
     start: float  # The first trained layer, as a share of the backbone's depth.
     variants: list[dict[str, Any]]  # Settings. `count` is the number of trained layers.
     second: bool = False  # Whether it is on the second family of backbones.
+    swapped: bool = False  # Whether it reads a pair in the other order.
 
 
 _STRONG = {"count": 1, "lr": 4e-4, "head_lr": 3e-4, "epochs": 3, "adversarial": 0.004}
@@ -64,6 +65,8 @@ CPU_STEPS = {
     "pair": [
         Step("encoder", 21 / 24, [_PAIR_STRONG, _PAIR, _PAIR | {"epochs": 1}]),
         Step("encoder", 16 / 24, [_PAIR_STRONG, _PAIR]),
+        # Entailment goes one way, so the other order is a second opinion, and adds more than a third layer does.
+        Step("encoder", 21 / 24, [_PAIR_STRONG, _PAIR], swapped=True),
         Step("encoder", 19 / 24, [_PAIR_STRONG, _PAIR]),
         Step("encoder", 18 / 24, [own | {"pooling": "cls"} for own in _several((6, 2), (4, 2), (4, 1), (3, 1))]),
         Step("encoder", 16 / 24, [_STRONG], second=True),

@@ -49,6 +49,7 @@ _INT8_SPEEDUP = 1.55  # Of the frozen layers, on a CPU.
 _START = 3.0  # Opening a backbone and tokenizing.
 _PIECE = re.compile(r"[A-Za-z]{1,8}|[0-9]{1,3}|[\u0080-\u2fff]{1,3}|\S")  # About a token.
 _COUNTED_ROWS = 2000
+_IN_A_CACHE_NAME = ("backbone", "text", "max_length", "keep", "clean", "lowercase", "int8", "mlm_steps")
 KAGGLE_BYTES = 20e9  # What a notebook there may keep.
 
 
@@ -126,7 +127,7 @@ def estimate(
         left: The share of each member's jobs that is still to do; 1 for those not named. A member that has
             begun has its layer cache already.
     """
-    cached: dict[tuple[Any, ...], set[int]] = {}
+    cached: dict[str, set[int]] = {}
     costs = {}
     for name, member in members.items():
         share = (left or {}).get(name, 1.0)
@@ -141,9 +142,7 @@ def estimate(
         else:
             first, last = settings.get("layers") or (0, shape.layers)
             jobs = _trained_jobs(settings, last - first, tokens, work, shape, machine)
-        layers = cached.setdefault(
-            tuple(settings.get(key) for key in ("backbone", "max_length", "keep", "clean", "int8", "mlm_steps")), {0}
-        )
+        layers = cached.setdefault(repr([settings.get(key) for key in _IN_A_CACHE_NAME]), {0})
         seconds, disk = share * jobs.seconds, share * jobs.disk
         if layers == {0} and share == 1:  # Masked-language-model training goes forward and back through all layers.
             masked = member.mlm_steps * member.mlm_batch_size * tokens * shape.layers
