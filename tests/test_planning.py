@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import outfold
+from outfold.data.dataset import load_dataset
 from outfold.errors import InputError
-from outfold.init.planning import Planner, family_of, first_member, parse_budget
+from outfold.init.planning import Planner, family_of, first_member, parse_budget, plan_members
 from outfold.members.encoder import EncoderSettings
 from outfold.runs import cost
 from outfold.runs.budget import Budget, Forecast
@@ -28,7 +29,7 @@ def workload(rows=8000, length=30, unit="row"):
 
 
 def planned(work, machine=CPU, seconds=2700, disk=1e11, family="english"):
-    return Planner(work, machine, seconds, disk, family, first_member(work.unit)).filled()
+    return Planner(work, machine, seconds, disk, family, first_member(work.unit), ["a", "b"]).filled()
 
 
 @given(
@@ -65,6 +66,22 @@ def test_a_layer_cache_is_paid_for_once_and_finished_jobs_cost_nothing():
     assert both["b"].seconds < both["a"].seconds / 2 and both["b"].disk < both["a"].disk
     resumed = cost.estimate({"a": net, "b": net}, workload(), CPU, {"a": 0})
     assert (resumed["a"].seconds, resumed["a"].disk, resumed["b"]) == (0, 0, both["b"])
+
+
+def test_a_member_with_a_text_of_its_own_pays_for_a_cache_of_its_own():
+    net = EncoderSettings(model="encoder", backbone="FacebookAI/roberta-large", layers=(16, 17))
+    both = cost.estimate({"a": net, "b": net.model_copy(update={"text": ["title"]})}, workload(), CPU)
+    assert both["b"] == both["a"]
+
+
+def test_a_pair_is_also_read_in_the_other_order(project):
+    for name in ("train.csv", "dev.csv", "test.csv"):
+        project.save(name, project.table(name).assign(code="A1", text="what is this", reply="it is not what you think"))
+    space = Workspace(project.toml, project.root)
+    competition = space.competition.model_copy(update={"text": ["text", "code", "reply"]})
+    plan = plan_members(competition, load_dataset(competition, space.folder), 7200, CPU, project.root)
+    assert plan.members["deberta-large-21-swapped"]["text"] == ["reply", "text"]
+    assert "text" not in plan.members["deberta-large-21"]
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ class Planner:
     disk: float
     family: str  # A key of `recipes.BACKBONES`.
     members: Members
-    pair: Sequence[str] = ()  # The two longest text columns, in the competition's order.
+    pair: Sequence[str]  # The two longest text columns, in the competition's order.
 
     def costs(self) -> dict[str, cost.Cost]:
         settings = {name: self.settings(keys) for name, keys in self.members.items()}
