@@ -31,7 +31,7 @@ def likeliest_exponents(predictions: Sequence[np.ndarray], wanted: np.ndarray) -
 def _logarithms(predictions: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """(rows, options, members), and which (rows, options) are on offer."""
     probabilities = np.stack(predictions, -1, dtype=float)
-    return np.log(probabilities.clip(_LEAST_CHANCE)), probabilities.any(-1)
+    return np.log(probabilities.clip(_LEAST_CHANCE)), probabilities.sum(-1) > 0
 
 
 def _chances(logarithms: np.ndarray, offered: np.ndarray, exponents: np.ndarray) -> np.ndarray:
