@@ -60,6 +60,16 @@ def test_a_cpu_gets_one_layer_of_a_large_model_and_a_gpu_all_of_it():
     assert all(keys["keep"] == "both" for keys in (on_cpu | on_gpu).values() if "backbone" in keys)
 
 
+def test_many_pairs_get_depth_before_size_if_there_is_time():
+    def most_layers(rows, seconds):
+        members = planned(workload(rows, 12), seconds=seconds, family="pairs").members.values()
+        return max((keys["layers"][1] - keys["layers"][0], keys["backbone"]) for keys in members if "layers" in keys)
+
+    assert most_layers(30_000, 2700) == (8, "cross-encoder/nli-deberta-v3-base")
+    assert most_layers(30_000, 500)[0] == 1
+    assert most_layers(3000, 1500)[1].endswith("large")
+
+
 def test_a_layer_cache_is_paid_for_once_and_finished_jobs_cost_nothing():
     net = EncoderSettings(model="encoder", backbone="FacebookAI/roberta-large", layers=(16, 17))
     both = cost.estimate({"a": net, "b": net}, workload(), CPU)
@@ -80,8 +90,8 @@ def test_a_pair_is_also_read_in_the_other_order(project):
     space = Workspace(project.toml, project.root)
     competition = space.competition.model_copy(update={"text": ["text", "code", "reply"]})
     plan = plan_members(competition, load_dataset(competition, space.folder), 7200, CPU, project.root)
-    assert plan.members["deberta-large-21-swapped"]["text"] == ["reply", "text"]
-    assert "text" not in plan.members["deberta-large-21"]
+    assert plan.members["deberta-large-19-swapped"]["text"] == ["reply", "text"]
+    assert "text" not in plan.members["deberta-large-19"]
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,8 @@ class Planner:
             for steps in ([recipes.GPU_STEPS, cpu_steps] if self.machine.is_gpu else [cpu_steps])
             for length in (longest, *shorter)
         ]
+        if self._sort == "pair" and self.work.train_rows >= recipes.MANY_PAIRS and not self.machine.is_gpu:
+            attempts.insert(0, (recipes.MANY_PAIRS_STEPS, recipes.FOR_MANY_PAIRS, longest))
         for steps, backbone, length in attempts:
             if plan := self._with(steps[0], [backbone], length):
                 break
@@ -121,7 +123,7 @@ class Planner:
         depth, settings = cost.shape_of(backbone).layers, dict(variant)
         if self.work.train_rows < recipes.FEW_ROWS and settings.pop("adversarial", None):
             settings |= recipes.ON_FEW_ROWS
-        name, first = _short_name(backbone), round(step.start * depth)
+        name, first = _short_name(backbone), round(settings.pop("start", step.start) * depth)
         keys: dict[str, Any] = {"model": step.model, "backbone": backbone, "max_length": max_length}
         if step.model == "frozen":
             name, keys["layer"] = f"{name}-svr{first}", first

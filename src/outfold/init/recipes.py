@@ -22,7 +22,7 @@ class Step(NamedTuple):
 
     model: str
     start: float  # The first trained layer, as a share of the backbone's depth.
-    variants: list[dict[str, Any]]  # Settings. `count` is the number of trained layers.
+    variants: list[dict[str, Any]]  # Settings. `count` is the number of trained layers. `start` replaces the step's.
     second: bool = False  # Whether it is on the second family of backbones.
     swapped: bool = False  # Whether it reads a pair in the other order.
 
@@ -63,11 +63,11 @@ CPU_STEPS = {
         Step("encoder", 16 / 24, _several((6, 3), (4, 2)), second=True),
     ],
     "pair": [
-        Step("encoder", 21 / 24, [_PAIR_STRONG, _PAIR, _PAIR | {"epochs": 1}]),
+        Step("encoder", 19 / 24, [_PAIR_STRONG, _PAIR, _PAIR | {"epochs": 1}]),
         Step("encoder", 16 / 24, [_PAIR_STRONG, _PAIR]),
-        # Entailment goes one way, so the other order is a second opinion, and adds more than a third layer does.
-        Step("encoder", 21 / 24, [_PAIR_STRONG, _PAIR], swapped=True),
-        Step("encoder", 19 / 24, [_PAIR_STRONG, _PAIR]),
+        # Entailment goes one way, so the other order is a second opinion.
+        Step("encoder", 19 / 24, [_PAIR_STRONG, _PAIR], swapped=True),
+        Step("encoder", 21 / 24, [_PAIR]),
         Step("encoder", 18 / 24, [own | {"pooling": "cls"} for own in _several((6, 2), (4, 2), (4, 1), (3, 1))]),
         Step("encoder", 16 / 24, [_STRONG], second=True),
         Step("frozen", 16 / 24, [{"head": "svr"}]),
@@ -91,6 +91,15 @@ CPU_STEPS = {
         Step("encoder", 14 / 24, _several((4, 3), (4, 2), (2, 2)), second=True),
     ],
 }
+
+# Many pairs have more to teach than one layer can hold. Then several layers of a base model beat a large one's.
+MANY_PAIRS, FOR_MANY_PAIRS = 10_000, "cross-encoder/nli-deberta-v3-base"
+_DEEP_PAIR = [
+    {"start": first / 12, "count": 11 - first, "epochs": epochs, "lr": lr, "head_lr": 3e-4, "pooling": "cls"}
+    for first, epochs, lr in [(3, 2, 1e-4), (3, 1, 1e-4), (4, 1, 1e-4), (5, 1, 1.5e-4), (6, 1, 1.5e-4)]
+]
+MANY_PAIRS_STEPS = [Step("encoder", 0, _DEEP_PAIR), Step("encoder", 0, _DEEP_PAIR, swapped=True), *CPU_STEPS["pair"]]
+
 GPU_STEPS = [Step("encoder", 0, _WHOLE), Step("encoder", 0, _WHOLE, second=True)]
 DECODER_STEP = Step("decoder", 0, [{"lora": 16, "epochs": 2, "lr": 2e-4}, {"lora": 16, "epochs": 1, "lr": 2e-4}])
 
