@@ -26,6 +26,8 @@ class Characters:
         self.spare_spaces = self._so_far(is_space & (self._beside(self.kinds, np.arange(len(is_space)), -1) <= _SPACE))
         self.into_word = _since(is_space | (self.before == 0))
         self.left_of_word = _since((is_space | (self.after == 0))[::-1])[::-1]
+        self.words = np.cumsum(self.into_word == 0)  # A space counts with the word after it.
+        self.in_words = [np.bincount(self.words, chances) for chances in self.mean.T]  # For each side.
 
     def candidates(self, side: int) -> np.ndarray:
         """The places worth scoring as the start (side 0) or the end (1). Their number does not grow with a text."""
@@ -48,8 +50,7 @@ class Characters:
         undrifted = [self.spare_spaces[places] - less for less in range(3)]
         steps: list[int | np.ndarray] = [*range(-REACH, REACH + 1), *undrifted]
         around = [self._beside(self.mean[:, side], places, step) for step in steps]
-        words = np.cumsum(self.into_word == 0)  # A space counts with the word after it.
-        in_word = [np.bincount(words, chances)[words[places]] for chances in (starts, ends)]
+        in_word = [sums[self.words[places]] for sums in self.in_words]
         return np.column_stack([*around, *in_word, in_order[places], self.chances[places, :, side]])
 
     def _stays_inside(self, places: np.ndarray, step: int | np.ndarray) -> np.ndarray:
