@@ -25,11 +25,12 @@ CPU, GPU = Machine("cpu", 9e11, 2, 16e9), Machine("gpu", 5e13, 4, 15e9, is_gpu=T
 
 
 def workload(rows=8000, length=30, unit="row"):
-    return cost.Workload(np.full(10, length), rows, rows // 4, 4 if unit == "option" else 1, 5, unit, 1)
+    options, columns = 4 if unit == "option" else 1, {"a": length / 2, "b": length / 2}
+    return cost.Workload(np.full(10, length), rows, rows // 4, options, 5, unit, 1, columns=columns)
 
 
 def planned(work, machine=CPU, seconds=2700, disk=1e11, family="english"):
-    return Planner(work, machine, seconds, disk, family, first_member(work.unit), ["a", "b"]).filled()
+    return Planner(work, machine, seconds, disk, family, first_member(work.unit)).filled()
 
 
 @given(
@@ -65,8 +66,8 @@ def test_many_pairs_get_depth_before_size_if_there_is_time():
         members = planned(workload(rows, 12), seconds=seconds, family="pairs").members.values()
         return max((keys["layers"][1] - keys["layers"][0], keys["backbone"]) for keys in members if "layers" in keys)
 
-    assert most_layers(30_000, 2700) == (8, "cross-encoder/nli-deberta-v3-base")
-    assert most_layers(30_000, 500)[0] == 1
+    assert most_layers(30_000, 1500) == (4, "cross-encoder/nli-deberta-v3-base")
+    assert most_layers(30_000, 300)[0] == 1
     assert most_layers(3000, 1500)[1].endswith("large")
 
 
@@ -84,14 +85,26 @@ def test_a_member_with_a_text_of_its_own_pays_for_a_cache_of_its_own():
     assert both["b"] == both["a"]
 
 
-def test_a_pair_is_also_read_in_the_other_order(project):
+@pytest.mark.parametrize(("third", "read", "categories"), [("A47", ["text", "reply"], ["code"]), ("food", None, None)])
+def test_a_pair_is_read_in_both_orders_and_codes_go_to_the_trees(project, third, read, categories):
     for name in ("train.csv", "dev.csv", "test.csv"):
-        project.save(name, project.table(name).assign(code="A1", text="what is this", reply="it is not what you think"))
+        project.save(
+            name, project.table(name).assign(code=third, text="what is this", reply="it is not what you think")
+        )
     space = Workspace(project.toml, project.root)
     competition = space.competition.model_copy(update={"text": ["text", "code", "reply"]})
     plan = plan_members(competition, load_dataset(competition, space.folder), 7200, CPU, project.root)
     assert plan.members["deberta-large-19-swapped"]["text"] == ["reply", "text"]
-    assert "text" not in plan.members["deberta-large-19"]
+    assert plan.members["deberta-large-19"].get("text") == read
+    pytest.importorskip("lightgbm")
+    assert plan.members["trees"].get("categorical") == categories
+
+
+def test_unread_columns_and_a_shared_context_cost_nothing():
+    assert workload(length=40).reading({"text": ["b"]}) == (20, 20)
+    assert workload(length=40).reading({"text": ["{a} and {b}"], "max_length": 32}) == (32, 32)
+    assert workload(length=40, unit="option").reading({}) == (4 * 40, 40)
+    assert workload(length=40, unit="option").reading({"share_context": True}) == (20 + 4 * 20, 100)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from outfold.config import Competition, Member, settings_class
 from outfold.config.models import FOR_UNIT
 from outfold.data.dataset import Dataset
-from outfold.data.text import words
+from outfold.data.text import Text, words
 from outfold.errors import InputError
 from outfold.init import recipes
 from outfold.runs import cost
@@ -23,6 +24,7 @@ Members = dict[str, dict[str, Any]]  # As the TOML file has them.
 _PLANNED_SHARE = 0.9  # Of the budget. The rest is for the error of the estimate.
 _MOST_CPU_MEMORY = 10e9  # Bytes. Python and the tables come on top.
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
+_CODE = re.compile(r"[A-Za-z]+[-_]?\d[\w.-]*")
 _ENGLISH = re.compile(r"the|and|of|to|is|you|that|it|for|with|was|this|are|have|not|be|my|what|at|i")
 
 
@@ -43,7 +45,7 @@ class Planner:
     disk: float
     family: str  # A key of `recipes.BACKBONES`.
     members: Members
-    pair: Sequence[str]  # The two longest text columns, in the competition's order.
+    codes: Sequence[str] = ()  # Text columns beside a pair that hold codes, such as A47. A backbone cannot read them.
 
     def costs(self) -> dict[str, cost.Cost]:
         settings = {name: self.settings(keys) for name, keys in self.members.items()}
@@ -70,8 +72,10 @@ class Planner:
         can_stack = find_spec("lightgbm") and self.work.outputs <= recipes.MOST_TREE_OUTPUTS
         stacks = recipes.STACKS.get(self._sort, {}) if can_stack else {}
 
+        categories = {"categorical": list(self.codes)} if self.codes else {}
+
         def stacked(plan: Planner) -> Planner:
-            on_top = {name: keys | {"oofs": list(plan.members)} for name, keys in stacks.items()}
+            on_top = {name: keys | categories | {"oofs": list(plan.members)} for name, keys in stacks.items()}
             return replace(self, members=plan.members | on_top)
 
         if not stacked(self).fits():
@@ -81,32 +85,26 @@ class Planner:
 
     def _with_backbones(self) -> "Planner":
         """With the strongest backbone whose first step fits, then every further step that does, then more seeds."""
-        cpu_steps = recipes.CPU_STEPS[self._sort]
         lengths = [length for length in recipes.MAX_LENGTHS if length >= np.quantile(self.work.lengths, 0.98)]
         longest = lengths[0] if lengths else recipes.MAX_LENGTHS[-1]
         # Cutting long texts to a half costs less than a much smaller backbone does.
         shorter = [length for length in recipes.MAX_LENGTHS[::-1] if max(128, longest // 2) <= length < longest]
-        attempts = [
-            (steps, backbone, length)
-            for backbone in recipes.BACKBONES[self.family]
-            for steps in ([recipes.GPU_STEPS, cpu_steps] if self.machine.is_gpu else [cpu_steps])
-            for length in (longest, *shorter)
-        ]
-        if self._sort == "pair" and self.work.train_rows >= recipes.MANY_PAIRS and not self.machine.is_gpu:
-            attempts.insert(0, (recipes.MANY_PAIRS_STEPS, recipes.FOR_MANY_PAIRS, longest))
-        for steps, backbone, length in attempts:
-            if plan := self._with(steps[0], [backbone], length):
-                break
-        else:
-            return self
-        for step in steps[1:]:
-            second = recipes.BACKBONES.get(recipes.SECOND_OPINION.get(self.family, ""), [])[:2]
-            cached = [own for own in second if own in plan._backbones()]
-            second = cached if cached or step.model == "frozen" else second  # An SVR alone is not worth a new cache.
-            plan = plan._with(step, second if step.second else [backbone], length) or plan
+        routes = recipes.routes(self.family, self._sort, self.work.train_rows, self.machine.is_gpu)
+        for route, length in product(routes, (longest, *shorter)):
+            if plan := self._with(route.steps[0], [route.backbone], length):
+                return plan._along(route, length)._with_more_seeds()
+        return self
+
+    def _along(self, route: recipes.Route, length: int) -> "Planner":
+        plan = self
+        for step in route.steps[1:]:
+            cached = [own for own in route.second if own in plan._backbones()]
+            # An SVR alone is not worth a new cache.
+            second = cached if cached or step.model == "frozen" else route.second
+            plan = plan._with(step, second if step.second else [route.backbone], length) or plan
         if self.machine.is_gpu and find_spec("peft") and self.work.unit in settings_class("decoder").units:
             plan = plan._with(recipes.DECODER_STEP, recipes.DECODERS, length) or plan
-        return plan._with_more_seeds()
+        return plan
 
     def _with(self, step: recipes.Step, backbones: list[str], max_length: int) -> "Planner | None":
         for backbone in backbones:
@@ -123,7 +121,7 @@ class Planner:
         depth, settings = cost.shape_of(backbone).layers, dict(variant)
         if self.work.train_rows < recipes.FEW_ROWS and settings.pop("adversarial", None):
             settings |= recipes.ON_FEW_ROWS
-        name, first = _short_name(backbone), round(settings.pop("start", step.start) * depth)
+        name, first = _short_name(backbone), round(step.start * depth)
         keys: dict[str, Any] = {"model": step.model, "backbone": backbone, "max_length": max_length}
         if step.model == "frozen":
             name, keys["layer"] = f"{name}-svr{first}", first
@@ -131,8 +129,12 @@ class Planner:
             first = max(0, min(first, depth - count))
             keys["layers"] = [first, min(first + count, depth)]
             name = f"{name}-{first}" + (f"to{keys['layers'][1]}" if count > 1 else "")
+        columns = self.work.columns
         if step.swapped:
-            name, keys["text"] = f"{name}-swapped", list(reversed(self.pair))
+            longest = sorted(columns, key=lambda column: -columns[column])[:2]
+            name, keys["text"] = f"{name}-swapped", [column for column in reversed(columns) if column in longest]
+        elif self.codes and not self.machine.is_gpu:
+            keys["text"] = [column for column in columns if column not in self.codes]
         if first and not self.machine.is_gpu:
             keys |= recipes.CACHED_ON_A_CPU
         if self.work.unit == "row":  # Windows cover all tokens, and a choice keeps what bears on its question.
@@ -145,7 +147,8 @@ class Planner:
 
         def place(name: str) -> tuple[int, bool, int]:
             own = members[name]
-            return backbones.index(own.get("backbone")), "text" in own, own.get("layer") or own.get("layers", [0])[0]
+            first = own.get("layer") or own.get("layers", [0])[0]
+            return backbones.index(own.get("backbone")), name.endswith("-swapped"), first
 
         return replace(self, members={name: members[name] for name in sorted(members, key=place)})
 
@@ -174,19 +177,24 @@ def plan_members(competition: Competition, data: Dataset, seconds: float, machin
     existing = next(folder for folder in (workdir.absolute(), *workdir.absolute().parents) if folder.exists())
     disk = 0.8 * shutil.disk_usage(existing).free
     work = cost.workload_of(competition, data)
-    pair = _longest_two(competition.text, data)
-    return Planner(work, machine, seconds, disk, family_of(data), first_member(work.unit), pair).filled()
+    family = family_of(data)
+    codes = _codes(competition.text, data) if family == "pairs" and work.unit == "row" else []
+    return Planner(work, machine, seconds, disk, family, first_member(work.unit), codes).filled()
 
 
-def _longest_two(columns: Sequence[str], data: Dataset) -> list[str]:
-    texts = data.train.texts[:: 1 + len(data.train) // 500]
-    lengths = np.sum([[len(part) for part in text.parts] for text in texts], axis=0)
-    return [columns[place] for place in sorted(np.argsort(-lengths, kind="stable")[:2])]
+def _some_texts(data: Dataset) -> list[Text]:
+    return [text for rows in data.splits.values() for text in rows.texts[:: 1 + len(rows) // 500]]
+
+
+def _codes(columns: Sequence[str], data: Dataset) -> list[str]:
+    values = zip(*(text.parts for text in _some_texts(data)), strict=True)
+    codes = [column for column, own in zip(columns, values, strict=True) if all(map(_CODE.fullmatch, own))]
+    return codes if len(columns) - len(codes) >= 2 else []
 
 
 def family_of(data: Dataset) -> str:
     """The sort of backbone that the texts call for."""
-    texts = [text for rows in data.splits.values() for text in rows.texts[:: 1 + len(rows) // 500]]
+    texts = _some_texts(data)
     if not _is_english([str(text)[:1000] for text in texts]):
         return "multilingual"
     unit = next(iter(data.targets.values())).unit

@@ -13,7 +13,7 @@ BACKBONES = {
     "multilingual": ["FacebookAI/xlm-roberta-base", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"],
 }
 # A second family, whose errors differ from the first's.
-SECOND_OPINION = {"english": "pairs", "pairs": "english"}
+_SECOND_OPINION = {"english": "pairs", "pairs": "english"}
 DECODERS = ["HuggingFaceTB/SmolLM2-360M-Instruct"]
 
 
@@ -22,9 +22,17 @@ class Step(NamedTuple):
 
     model: str
     start: float  # The first trained layer, as a share of the backbone's depth.
-    variants: list[dict[str, Any]]  # Settings. `count` is the number of trained layers. `start` replaces the step's.
-    second: bool = False  # Whether it is on the second family of backbones.
+    variants: list[dict[str, Any]]  # Settings. `count` is the number of trained layers.
+    second: bool = False  # Whether it is on one of the route's second backbones.
     swapped: bool = False  # Whether it reads a pair in the other order.
+
+
+class Route(NamedTuple):
+    """A backbone and its steps. The first route whose first step fits is taken."""
+
+    backbone: str
+    steps: list[Step]
+    second: list[str]  # The backbones for a second opinion, from the strongest.
 
 
 _STRONG = {"count": 1, "lr": 4e-4, "head_lr": 3e-4, "epochs": 3, "adversarial": 0.004}
@@ -36,7 +44,9 @@ _ONE_LAYER = [_STRONG, _QUICK | {"epochs": 3, "adversarial": 0.004}, *(_QUICK | 
 # An entailment model has compared the two texts in its class token, a few layers below the top.
 _PAIR = _QUICK | {"pooling": "cls", "epochs": 2}
 _PAIR_STRONG = _PAIR | {"adversarial": 0.01}
-_OPTION_QUERY = {"count": 1, "pooling": "query", "lr": 4e-4, "head_lr": 3e-4, "epochs": 3}
+# All options follow one copy of the context, which saves a third of the tokens or more.
+_SHARED = {"share_context": True}
+_OPTION = [_SHARED | {"count": 1, "lr": 4e-4, "head_lr": 3e-4, "epochs": epochs} for epochs in (2, 1)]
 
 
 def _several(*sizes: tuple[int, float]) -> list[dict[str, Any]]:
@@ -73,12 +83,12 @@ CPU_STEPS = {
         Step("frozen", 16 / 24, [{"head": "svr"}]),
     ],
     "option": [
+        Step("encoder", 18 / 24, _OPTION),
         # Layers that end at the top start from the checkpoint's own entailment head.
-        Step("encoder", 1, [{"count": 1, "lr": 1e-4, "epochs": epochs} for epochs in (2, 1)]),
-        Step("encoder", 16 / 24, [_OPTION_QUERY]),
-        Step("encoder", 1, _several((8, 2), (5, 2), (5, 1), (4, 1), (3, 1), (2, 1))),
-        Step("encoder", 20 / 24, [_OPTION_QUERY]),
-        Step("encoder", 12 / 24, [_OPTION_QUERY]),
+        Step("encoder", 1, [_SHARED | {"count": 1, "lr": 1e-4, "epochs": epochs} for epochs in (2, 1)]),
+        Step("encoder", 20 / 24, _OPTION),
+        Step("encoder", 1, [_SHARED | own for own in _several((8, 2), (5, 2), (5, 1), (4, 1), (3, 1), (2, 1))]),
+        Step("encoder", 16 / 24, _OPTION),
     ],
     "token": [
         Step("encoder", 14 / 24, _several((6, 4), (4, 4), (4, 3), (3, 3), (2, 3), (2, 2), (1, 3), (1, 2), (1, 1))),
@@ -93,12 +103,16 @@ CPU_STEPS = {
 }
 
 # Many pairs have more to teach than one layer can hold. Then several layers of a base model beat a large one's.
-MANY_PAIRS, FOR_MANY_PAIRS = 10_000, "cross-encoder/nli-deberta-v3-base"
-_DEEP_PAIR = [
-    {"start": first / 12, "count": 11 - first, "epochs": epochs, "lr": lr, "head_lr": 3e-4, "pooling": "cls"}
-    for first, epochs, lr in [(3, 2, 1e-4), (3, 1, 1e-4), (4, 1, 1e-4), (5, 1, 1.5e-4), (6, 1, 1.5e-4)]
+_MANY_PAIRS = 10_000
+_DEEP_PAIR = [_PAIR | {"count": count, "epochs": 1, "lr": 2.5e-4} for count in (4, 3)]
+_MANY_PAIRS_STEPS = [
+    Step("encoder", 6 / 12, _DEEP_PAIR),
+    Step("encoder", 18 / 24, [_PAIR | {"count": 3, "epochs": 1, "lr": 2e-4}, _PAIR], second=True),
+    Step("encoder", 6 / 12, _DEEP_PAIR, swapped=True),
+    Step("encoder", 16 / 24, [_PAIR], second=True),
+    Step("encoder", 3 / 12, [_PAIR | {"count": 8, "epochs": epochs, "lr": 1.5e-4} for epochs in (2, 1)]),
+    Step("encoder", 16 / 24, [_PAIR | {"count": 6, "lr": 1e-4}], second=True),
 ]
-MANY_PAIRS_STEPS = [Step("encoder", 0, _DEEP_PAIR), Step("encoder", 0, _DEEP_PAIR, swapped=True), *CPU_STEPS["pair"]]
 
 GPU_STEPS = [Step("encoder", 0, _WHOLE), Step("encoder", 0, _WHOLE, second=True)]
 DECODER_STEP = Step("decoder", 0, [{"lora": 16, "epochs": 2, "lr": 2e-4}, {"lora": 16, "epochs": 1, "lr": 2e-4}])
@@ -110,3 +124,14 @@ MOST_TREE_OUTPUTS = 6  # Each needs trees of its own.
 CACHED_ON_A_CPU = {"int8": True}  # For every member with frozen layers, so that they share one cache.
 MAX_LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512)
 MOST_SEEDS = 3
+
+
+def routes(family: str, sort: str, rows: int, is_gpu: bool) -> list[Route]:
+    """From the strongest to the cheapest. `family` is a key of `BACKBONES`, and `sort` one of `CPU_STEPS`."""
+    second = BACKBONES[_SECOND_OPINION[family]][:2] if family in _SECOND_OPINION else []
+    ways = [GPU_STEPS, CPU_STEPS[sort]] if is_gpu else [CPU_STEPS[sort]]
+    usual = [Route(backbone, steps, second) for backbone in BACKBONES[family] for steps in ways]
+    if sort == "pair" and rows >= _MANY_PAIRS and not is_gpu:
+        large, base, _ = BACKBONES[family]
+        return [Route(base, _MANY_PAIRS_STEPS, [large]), *usual]
+    return usual

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ SHAPES = {
     "FacebookAI/roberta-base": Shape(12, 768),
     "FacebookAI/xlm-roberta-base": Shape(12, 768, 250_000),
     "cross-encoder/nli-deberta-v3-large": Shape(24, 1024, 128_000, 1.1, 7),
-    "cross-encoder/nli-deberta-v3-base": Shape(12, 768, 128_000, 1.3, 7),
+    "cross-encoder/nli-deberta-v3-base": Shape(12, 768, 128_000, 1.0, 12),
     "cross-encoder/nli-deberta-v3-xsmall": Shape(12, 384, 128_000, 1.5, 7),
     "sentence-transformers/all-MiniLM-L6-v2": Shape(6, 384, 30_000),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": Shape(12, 384, 250_000),
@@ -49,7 +49,17 @@ _INT8_SPEEDUP = 1.55  # Of the frozen layers, on a CPU.
 _START = 3.0  # Opening a backbone and tokenizing.
 _PIECE = re.compile(r"[A-Za-z]{1,8}|[0-9]{1,3}|[\u0080-\u2fff]{1,3}|\S")  # About a token.
 _COUNTED_ROWS = 2000
-_IN_A_CACHE_NAME = ("backbone", "text", "max_length", "keep", "clean", "lowercase", "int8", "mlm_steps")
+_IN_A_CACHE_NAME = (
+    "backbone",
+    "text",
+    "max_length",
+    "keep",
+    "clean",
+    "lowercase",
+    "int8",
+    "mlm_steps",
+    "share_context",
+)
 KAGGLE_BYTES = 20e9  # What a notebook there may keep.
 
 
@@ -58,6 +68,13 @@ class Cost(NamedTuple):
     disk: float = 0.0  # Bytes.
     memory: float = 0.0  # Bytes at the peak, on the device that trains.
     weights: float = 0.0  # The part of `disk` that is fold models.
+
+
+class Reading(NamedTuple):
+    """Mean numbers of tokens."""
+
+    row: float
+    sequence: float
 
 
 @dataclass(frozen=True)
@@ -73,19 +90,35 @@ class Workload:
     outputs: int
     has_values: bool = True  # Whether a target is a number, and not classes.
     kind: str = ""  # Of the first target.
+    columns: Mapping[str, float] = field(default_factory=dict)  # The mean tokens of each entry of `text`.
 
-    def tokens_per_row(self, max_length: int) -> float:
-        # Windows cover all of a text whose tokens are scored.
-        lengths = self.lengths if self.unit == "token" else self.lengths.clip(max=max_length)
-        return float(lengths.mean()) * self.sequences_per_row
+    def reading(self, settings: Mapping[str, Any]) -> Reading:
+        """What a member with these settings reads."""
+        lengths, own = self.lengths, settings.get("text")
+        if own and set(own) <= set(self.columns):
+            unread = sum(tokens for column, tokens in self.columns.items() if column not in own)
+            lengths = lengths * (1 - unread / lengths.mean())
+        if self.unit != "token":  # Windows cover all of a text whose tokens are scored.
+            lengths = lengths.clip(max=settings.get("max_length"))
+        length = float(lengths.mean())
+        if not settings.get("share_context"):
+            return Reading(length * self.sequences_per_row, length)
+        parts = list(self.columns.values())
+        hypothesis = min(length, float(self.lengths.mean()) - sum(parts[:-1] or parts))
+        together = length + (self.sequences_per_row - 1) * hypothesis
+        return Reading(together, together)
+
+    @property
+    def train_tokens(self) -> float:
+        return float(self.lengths.mean()) * self.sequences_per_row * self.train_rows
 
 
 def workload_of(competition: Competition, data: Dataset) -> Workload:
     texts = data.train.texts[:: 1 + len(data.train) // _COUNTED_ROWS]
+    parts = np.array([[len(_PIECE.findall(part)) + 1 for part in text.parts] for text in texts])  # (rows, columns)
     lengths = [
-        shared + len(_PIECE.findall(option))
-        for text in texts
-        for shared in [1 + sum(len(_PIECE.findall(part)) + 1 for part in text.parts)]
+        1 + shared + len(_PIECE.findall(option))
+        for text, shared in zip(texts, parts.sum(1), strict=True)
         for option in list(filter(None, text.options)) or [""]
     ]
     tasks, other_rows = list(data.targets.values()), sum(map(len, data.splits.values())) - len(data.train)
@@ -100,6 +133,7 @@ def workload_of(competition: Competition, data: Dataset) -> Workload:
         outputs,
         not all(task.head.gives_probabilities for task in tasks),
         tasks[0].kind,
+        dict(zip(competition.text, parts.mean(0).tolist(), strict=True)),
     )
 
 
@@ -135,25 +169,25 @@ def estimate(
             costs[name] = Cost(share * _shallow_seconds(member, work, machine))
             continue
         settings = member.model_dump()
-        shape, tokens = shape_of(settings["backbone"]), work.tokens_per_row(settings.get("max_length", 256))
+        shape, (tokens, length) = shape_of(settings["backbone"]), work.reading(settings)
         if "layer" in settings:  # It reads pooled states.
             first = settings["layer"] or shape.layers
             jobs = _frozen_jobs(settings, work, shape)
         else:
             first, last = settings.get("layers") or (0, shape.layers)
-            jobs = _trained_jobs(settings, last - first, tokens, work, shape, machine)
+            jobs = _trained_jobs(settings, last - first, work, shape, machine)
         layers = cached.setdefault(repr([settings.get(key) for key in _IN_A_CACHE_NAME]), {0})
         seconds, disk = share * jobs.seconds, share * jobs.disk
         if layers == {0} and share == 1:  # Masked-language-model training goes forward and back through all layers.
             masked = member.mlm_steps * member.mlm_batch_size * tokens * shape.layers
-            seconds += 3 * masked * _layer_flops(shape, tokens) / (machine.flops * _TRAINING_SHARE[machine.is_gpu])
+            seconds += 3 * masked * _layer_flops(shape, length) / (machine.flops * _TRAINING_SHARE[machine.is_gpu])
             disk += bool(masked) * 4 * (12 * shape.layers * shape.width + shape.vocabulary) * shape.width
         if first not in layers and share == 1:
             all_tokens = tokens * (work.train_rows + work.other_rows)
             new_layers = first - max(layer for layer in layers if layer < first)
             speed = machine.flops * _FROZEN_SHARE[machine.is_gpu]
             speed *= _INT8_SPEEDUP if settings.get("int8") and not machine.is_gpu else 1
-            seconds += all_tokens * new_layers * _layer_flops(shape, tokens / work.sequences_per_row) / speed
+            seconds += all_tokens * new_layers * _layer_flops(shape, length) / speed
             disk += 2 * all_tokens * shape.width
         layers.add(first)
         costs[name] = Cost(seconds, disk, jobs.memory, jobs.disk)
@@ -162,7 +196,7 @@ def estimate(
 
 def other_seconds(work: Workload) -> float:
     """Importing the libraries, blending and the report. Tuning a decision on every token takes longer, up to a cap."""
-    tokens = work.tokens_per_row(10**6) * work.train_rows if work.unit == "token" else 0
+    tokens = work.train_tokens if work.unit == "token" else 0
     return 15 + min(60, _DECIDING_PER_TOKEN * tokens)
 
 
@@ -180,10 +214,9 @@ def _layer_flops(shape: Shape, length: float) -> float:
 def _shallow_seconds(member: Member, work: Workload, machine: Machine) -> float:
     if member.model == "span_trees":
         return 2 + _SPAN_TREES_PER_ROW * work.train_rows * work.folds * len(member.seeds) / min(machine.cores, 4) ** 0.7
-    tokens = work.tokens_per_row(10**6) * work.train_rows
     per_fold = _TOKEN_FITS if work.unit == "token" else work.outputs**0.8
     fits = work.folds * len(member.seeds) * per_fold
-    return 2 + _LINEAR_PER_TOKEN * tokens * (2 + fits)
+    return 2 + _LINEAR_PER_TOKEN * work.train_tokens * (2 + fits)
 
 
 def _frozen_jobs(settings: dict[str, Any], work: Workload, shape: Shape) -> Cost:
@@ -192,14 +225,14 @@ def _frozen_jobs(settings: dict[str, Any], work: Workload, shape: Shape) -> Cost
     return Cost(_START + work.folds * seconds, work.folds * 4 * rows * shape.width, 24 * rows**2)
 
 
-def _trained_jobs(
-    settings: dict[str, Any], layers: int, tokens: float, work: Workload, shape: Shape, machine: Machine
-) -> Cost:
-    length = tokens / work.sequences_per_row
+def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: Shape, machine: Machine) -> Cost:
+    tokens, length = work.reading(settings)
     flops, weights = _layer_flops(shape, length), 12 * shape.width**2 * layers
     # With these poolings the last layer computes one token, and only reads the others.
     one_token = work.unit != "token" and settings.get("pooling") in ("query", "cls")
-    row_flops = flops * (tokens * (layers - 1) + work.sequences_per_row if one_token else tokens * layers)
+    # In a shared context it makes every token's key and value, which is a sixth of a layer.
+    in_last = tokens / 6 if settings.get("share_context") else work.sequences_per_row
+    row_flops = flops * (tokens * (layers - 1) + in_last if one_token else tokens * layers)
     forward = row_flops / (machine.flops * _TRAINING_SHARE[machine.is_gpu])
     if one_token and not machine.is_gpu:
         forward += tokens * shape.width * _POOLING_PER_STATE / 3 / machine.cores
