@@ -117,9 +117,8 @@ def compare(contest, options, scratch):
     for share in options.shares:
         own = run_outfold(folder, f"{share * seconds:.0f}s", scratch / f"{space.name}-{share}")
         yield row("outfold", own.minutes, own.file(".csv"))
-    # The peer trains every layer, so two cores would not get it through one epoch of the family's large backbone.
-    _, base_sized, *_ = BACKBONES[family_of(space.data)]
-    for backbone in options.peer_backbone or [base_sized]:
+    # The peer trains every layer and warms up for two epochs. On two cores only the smallest backbone gets that far.
+    for backbone in options.peer_backbone or BACKBONES[family_of(space.data)][-1:]:
         script, output = Path(__file__).with_name("contests_autogluon.py"), scratch / "autogluon.csv"
         arguments = [folder, task.name, task.metric, backbone, seconds, output, *space.competition.text]
         yield row(f"AutoGluon, {backbone}", measured(options.autogluon, script, *arguments)[0], output)
