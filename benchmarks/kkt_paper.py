@@ -78,7 +78,8 @@ def show_table(right: dict[Run, np.ndarray], options: argparse.Namespace) -> Non
     dev = Workspace("dream", options.workdir, options.input).data.splits["dev"]
     dialogues = np.unique([text.parts[0] for text in dev.texts], return_inverse=True)[1]
     by_seed = {  # (seeds, questions)
-        variant: np.array([right[Run(variant, seed=seed)] for seed in range(options.seeds)]) for variant in PUBLISHED
+        variant: np.array([right[Run(variant, seed=seed)] for seed in range(options.seeds)])
+        for variant in options.variants
     }
     rows = [
         (
@@ -109,13 +110,15 @@ def main() -> None:
     parser.add_argument("--input", type=Path)
     parser.add_argument("--workdir", type=Path, default=Path())
     parser.add_argument("--seeds", type=int, default=3, help="for each row of the table")
+    parser.add_argument("--variants", nargs="+", choices=PUBLISHED, default=list(PUBLISHED), help="the table's rows")
     parser.add_argument("--workers", type=int, default=1, help="runs at once; one does not fill a large GPU")
     parser.add_argument("--figures", type=Path, help="a PNG file to draw the figures in, from one seed")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of all runs, as TOML"
     )
     options = parser.parse_args()
-    runs = [Run(variant, seed=seed) for seed in range(options.seeds) for variant in PUBLISHED]
+    options.variants = list(dict.fromkeys(["baseline", *options.variants]))  # The others are set against it.
+    runs = [Run(variant, seed=seed) for seed in range(options.seeds) for variant in options.variants]
     if options.figures:
         runs += [run for lines in FIGURES.values() for line in lines.values() for run in line]
     runs = list(dict.fromkeys(runs))
