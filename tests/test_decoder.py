@@ -4,6 +4,7 @@ import gc
 import json
 import shutil
 import weakref
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -30,6 +31,7 @@ CHAT = "{% for turn in messages %}<s>user\n{{ turn.content }}</s>\n{% endfor %}<
 PROMPT = "Is it great?\n{text}\nAnswer:"
 TABLE = reviews(48)
 TEXTS = [Text((text,)) for text in TABLE["text"]]
+needs_bitsandbytes = pytest.mark.skipif(not find_spec("bitsandbytes"), reason="bitsandbytes is not installed")
 LIKED = {"y": TABLE["liked"].to_numpy(float)}
 
 
@@ -119,7 +121,8 @@ def test_the_packed_path_and_checkpointing_learn_what_the_padded_path_does(decod
 
 @pytest.mark.parametrize(
     ("name", "bits"),
-    [("float32", 16), ("bfloat16", 16), ("float16", 16), ("float32", 4), ("bfloat16", 4), ("float32", 8)],
+    [("float32", 16), ("bfloat16", 16), ("float16", 16)]
+    + [pytest.param(*case, marks=needs_bitsandbytes) for case in [("float32", 4), ("bfloat16", 4), ("float32", 8)]],
 )
 def test_adapters_train_over_shared_small_weights_and_reload(decoder, precision, tmp_path, name, bits):
     precision(name)
@@ -171,6 +174,7 @@ def test_a_fold_and_then_the_frozen_weights_are_freed_without_the_garbage_collec
         gc.enable()
 
 
+@needs_bitsandbytes
 def test_a_checkpoint_that_is_stored_in_4_bits_trains_as_it_is(decoder, language_model, tokenizer, tmp_path):
     small = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     library = transformers.AutoModelForCausalLM.from_pretrained(language_model(), quantization_config=small)

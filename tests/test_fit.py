@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pandas as pd
 import pytest
 from helpers import reviews
@@ -37,6 +35,7 @@ def test_fit_takes_members_by_their_settings_and_rows_without_ids(tmp_path):
 
 
 def test_the_example_notebook_runs(tmp_path, monkeypatch):
+    nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
     monkeypatch.setenv("PYTHONPATH", str(Path(outfold.__file__).parents[1]), prepend=os.pathsep)
     notebook = nbformat.read(Path(__file__).parents[1] / "examples/fit.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()

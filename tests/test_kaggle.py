@@ -8,9 +8,10 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
-import nbformat
 import pandas as pd
 import pytest
 from helpers import HEAD, LINEAR, member, reviews
@@ -74,10 +75,10 @@ def test_the_notebook_predicts_a_hidden_file_100_times_the_placeholder(project, 
     project.run("submit")
     export = kaggle / "input/datasets/ann/toy-outfold-models/1"
     said = project.run("export", "--output", export, "--rows", "2000", "--user", "ann", "--slug", "toy-contest").out
-    notebook = nbformat.read(export / "notebook.ipynb", 4)
-    nbformat.validate(notebook)
+    notebook = json.loads((export / "notebook.ipynb").read_text())
+    introduction, program = ("".join(cell["source"]) for cell in notebook["cells"][:2])
     assert "for 2,000 rows" in said
-    assert "for 2,000 rows" in notebook.cells[0].source
+    assert "for 2,000 rows" in introduction
     kernel = json.loads((export / "kernel-metadata.json").read_text())
     assert kernel["dataset_sources"] == [json.loads((export / "dataset-metadata.json").read_text())["id"]]
     assert (kernel["competition_sources"], kernel["enable_internet"]) == (["toy-contest"], False)
@@ -96,13 +97,15 @@ def test_the_notebook_predicts_a_hidden_file_100_times_the_placeholder(project, 
         path.chmod(0o555 if path.is_dir() else 0o444)
     places = {"OUTFOLD_KAGGLE_INPUT": "input", "OUTFOLD_KAGGLE_WORKING": "working", "HF_HOME": "empty"}
     environment = os.environ | {name: str(kaggle / place) for name, place in places.items()} | {"PYTHONPATH": ""}
-    code = f"{KAGGLE}{notebook.cells[1].source}\nassert sys.modules['outfold'].__file__.startswith(str(export))"
+    code = f"{KAGGLE}{program}\nassert sys.modules['outfold'].__file__.startswith(str(export))"
     subprocess.run([sys.executable, "-c", code], cwd=kaggle, env=environment, check=True)
 
     expected = project.table("whole.csv")[::-1].reset_index(drop=True)
     pd.testing.assert_frame_equal(project.table(kaggle / "working/submission.csv"), expected, atol=1e-5)
     assert [file.name for file in (kaggle / "working").iterdir()] == ["submission.csv"]
     assert contents(kaggle / "input") == before
+    if find_spec("nbformat"):
+        import_module("nbformat").validate(notebook)
 
 
 @pytest.mark.parametrize(

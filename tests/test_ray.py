@@ -9,6 +9,8 @@ import pytest
 from helpers import LINEAR, member, predictions, reviews
 from test_more_data import net, with_head
 
+pytest.importorskip("ray")
+
 TWO_NODES = """
 import sys
 from ray.cluster_utils import Cluster

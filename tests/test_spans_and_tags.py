@@ -9,7 +9,6 @@ from helpers import make_task, member
 from hypothesis import given
 from hypothesis import strategies as st
 from kinds import EXAMPLES, rows
-from seqeval.metrics import f1_score
 from test_tokenizing import FAMILIES, SPACES, WORDS, tokenizer
 
 from outfold.members.tokens.outputs import row_prediction
@@ -84,6 +83,7 @@ def test_the_chosen_span_has_the_best_expected_score(seed):
 @pytest.mark.filterwarnings("ignore")
 @given(st.integers(0, 10_000), st.sampled_from([BIO, BIOES]))
 def test_entity_f1_equals_seqevals(seed, names):
+    f1_score = pytest.importorskip("seqeval.metrics").f1_score
     random, task = np.random.default_rng(seed), make_task("tags", "entity_f1").model_copy(update={"classes": names})
     lengths = random.integers(1, 7, 12)
     truth = Ragged(random.integers(len(names), size=lengths.sum()).astype(float), lengths)
