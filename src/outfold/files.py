@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -23,7 +23,6 @@ PARTIAL = ".partial-"
 # How the system, NumPy and SQLite each say it. torch and safetensors wrap the system's words.
 _DISK_FULL = re.compile(r"No space left|quota exceeded|File too large|requested and \d+ written|disk is full")
 _RETRY_PAUSES = (1, 4)  # Seconds.
-T = TypeVar("T")
 
 
 def digest(*parts: Any) -> str:
@@ -132,7 +131,7 @@ def locked(path: Path, waiting: str = "") -> Iterator[None]:
         lock.release()
 
 
-def cached(path: Path, make: Callable[[Path], object], read: Callable[[Path], T]) -> T:
+def cached[T](path: Path, make: Callable[[Path], object], read: Callable[[Path], T]) -> T:
     """Read a cache file, which exactly one process makes if it is missing or damaged."""
     with locked(path.with_name(f".{path.name}.lock")):
         if path.exists():
@@ -163,7 +162,7 @@ def is_writable(path: Path) -> bool:
     return os.access(next(place for place in (path, *path.absolute().parents) if place.exists()), os.W_OK)
 
 
-def retried(download: Callable[[], T], is_passing: Callable[[Exception], bool]) -> T:
+def retried[T](download: Callable[[], T], is_passing: Callable[[Exception], bool]) -> T:
     """Call `download`, and again after a pause if it fails in a way that may pass."""
     for pause in _RETRY_PAUSES:
         try:

@@ -1,13 +1,12 @@
 """Checking the tables of a TOML file, and turning a fault into a message."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from outfold.errors import InputError, suggest
 
-Checked = TypeVar("Checked", bound=BaseModel)
 Name = Annotated[str, Field(pattern=r"^\w[\w.+-]{0,99}$")]  # It becomes part of a file name.
 Probability = Annotated[float, Field(ge=0, le=1)]
 # One value or a list of them, each as a string.
@@ -24,7 +23,7 @@ class Strict(BaseModel):
     )
 
 
-def validate(schema: type[Checked], values: Any, path: Path | str, section: str) -> Checked:
+def validate[Checked: BaseModel](schema: type[Checked], values: Any, path: Path | str, section: str) -> Checked:
     """Check the table `section` of the file at `path`. Its first fault becomes an InputError."""
     try:
         return schema.model_validate(values)

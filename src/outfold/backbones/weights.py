@@ -1,14 +1,11 @@
 """Modules that share a checkpoint's weights. All folds use one loaded checkpoint, and copy only what they train."""
 
 import copy
-from typing import TypeVar
 
 from torch import nn
 
-M = TypeVar("M", bound=nn.Module)
 
-
-def share(module: M) -> M:
+def share[M: nn.Module](module: M) -> M:
     """A frozen twin of `module` on the same memory. Moving, casting or editing the twin leaves the original alone."""
     twins = {id(weight): nn.Parameter(weight.data, requires_grad=False) for weight in module.parameters()}
     return copy.deepcopy(module, twins)

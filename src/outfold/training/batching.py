@@ -1,7 +1,6 @@
 """Cutting a batch into forward passes. The cut never changes what is learned, only the speed and the memory."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,8 +8,6 @@ import torch
 from outfold.console import note
 from outfold.errors import TrainingError
 from outfold.training.device import hardware
-
-T = TypeVar("T")
 
 
 class Splitter:
@@ -32,7 +29,7 @@ class Splitter:
             self._last = len(part) * longest if len(part) > 1 else 0
             yield part
 
-    def fitting(self, attempt: Callable[[], T]) -> T:
+    def fitting[T](self, attempt: Callable[[], T]) -> T:
         """Call `attempt`, with passes half as large each time the device runs out of memory."""
         while True:
             try:
