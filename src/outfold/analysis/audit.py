@@ -7,6 +7,7 @@ import pandas as pd
 
 from outfold.data.duplicates import number_rows, same_rows
 from outfold.data.text import words
+from outfold.members.logistic import sparse_regression
 from outfold.runs.workspace import Workspace
 from outfold.tasks import metrics
 
@@ -72,13 +73,11 @@ def _conflicts(space: Workspace, train: pd.DataFrame) -> str:
 def drift(train: list[str], test: list[str]) -> float:
     """Adversarial validation: the cross-validated AUC of a classifier of training against test texts."""
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
     features = TfidfVectorizer(token_pattern=r"\S+", sublinear_tf=True).fit_transform([*train, *test])
     is_test = np.repeat([0.0, 1.0], [len(train), len(test)])
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    scores = cross_val_predict(
-        LogisticRegression(solver="liblinear"), features, is_test, cv=folds, method="decision_function"
-    )
+    with sparse_regression(1.0, is_yes_or_no=True) as model:
+        scores = cross_val_predict(model, features, is_test, cv=folds, method="decision_function")
     return metrics.area_under_roc(is_test, scores)(np.ones(len(scores)))

@@ -32,7 +32,7 @@ def _of_one(text: str, own_words: list[str]) -> list[float]:
         len(own_words),
         len(set(own_words)) / max(1, len(own_words)),
         lengths.mean(),
-        lengths.max(),
+        int(lengths.max()),
         (lengths >= _LONG_WORD).mean(),
         sentences,
         len(own_words) / sentences,

@@ -9,6 +9,7 @@ import numpy as np
 
 from outfold.ensemble.rule import ByMember, Stacker, design
 from outfold.ensemble.scorer import Scorer
+from outfold.members.logistic import logistic_regression
 from outfold.tasks.metrics import hard
 
 _INNER_FOLDS = 3
@@ -46,14 +47,14 @@ def fit_with_trial(scorer: Scorer, predictions: ByMember, folds: np.ndarray) -> 
 
 
 def _fit(scorer: Scorer, features: np.ndarray, inputs: list[tuple[str, str]]) -> Stacker | None:
-    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.linear_model import Ridge
 
     task, labels = scorer.task, scorer.truth
     if task.head.gives_probabilities:
         labels = hard(labels) if task.has_columns else labels >= 0.5
         if len(np.unique(labels)) < len(task.classes):
             return None
-        model = LogisticRegression(C=0.1, solver="lbfgs" if task.has_columns else "newton-cholesky", max_iter=500)
+        model = logistic_regression(0.1, solver="lbfgs" if task.has_columns else "newton-cholesky")
     else:
         model = Ridge(alpha=10.0)
     centre, spread = features.mean(0), features.std(0).clip(1e-6)

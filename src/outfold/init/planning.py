@@ -132,7 +132,7 @@ class Planner:
         columns = self.work.columns
         if step.swapped:
             longest = sorted(columns, key=lambda column: -columns[column])[:2]
-            name, keys["text"] = f"{name}-swapped", [column for column in reversed(columns) if column in longest]
+            name, keys["text"] = f"{name}-swapped", [column for column in reversed(list(columns)) if column in longest]
         elif self.codes and not self.machine.is_gpu:
             keys["text"] = [column for column in columns if column not in self.codes]
         if first and not self.machine.is_gpu:

@@ -8,6 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from outfold.data.text import Text
 from outfold.members.base import Training, labelled
+from outfold.members.logistic import logistic_regression
 from outfold.members.pretrained import CuttingSettings, Int8Settings, OnBackbone
 from outfold.members.shallow import Shallow, fit_classifier
 from outfold.tasks import Values
@@ -36,7 +37,7 @@ class Frozen(OnBackbone, Shallow):
         return [torch.nn.functional.layer_norm(row, row.shape[1:]).mean(0).cpu().numpy() for row in states]
 
     def fit(self, items: Sequence[np.ndarray], labels: Values, training: Training) -> None:
-        from sklearn.linear_model import LogisticRegression, RidgeCV
+        from sklearn.linear_model import RidgeCV
         from sklearn.svm import SVR
 
         pooled = np.array(items, float)
@@ -51,7 +52,7 @@ class Frozen(OnBackbone, Shallow):
         for name, target in self.targets.items():
             rows = labelled(labels[name])
             if target.head.gives_probabilities:
-                model = LogisticRegression(C=0.01 * self.settings.c, max_iter=500)
+                model = logistic_regression(0.01 * self.settings.c)
                 fitted = fit_classifier(model, target, features[rows], labels[name][rows], weights[rows])
             elif svr:
                 rows = labelled(labels[name][chosen])

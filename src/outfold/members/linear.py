@@ -14,11 +14,11 @@ from outfold.config import Member
 from outfold.data.text import Text
 from outfold.files import cached, digest
 from outfold.members.base import Training, labelled
+from outfold.members.logistic import sparse_regression
 from outfold.members.shallow import Shallow, fit_classifier
 from outfold.tasks import Values
 from outfold.tasks.heads import Softmax
 
-_DUAL = {"solver": "liblinear", "dual": True, "tol": 0.1, "random_state": 0}
 _NUMBER_SCALE = 0.3  # Of a numeric column in standard units, beside blocks of n-grams that have unit length.
 
 
@@ -63,7 +63,7 @@ class Linear(Shallow):
         return [Row(features, logs, text.numbers) for features, logs, text in zip(*parts, texts, strict=True)]
 
     def fit(self, items: Sequence[Row], labels: Values, training: Training) -> None:
-        from sklearn.linear_model import LogisticRegression, Ridge
+        from sklearn.linear_model import Ridge
 
         rows_with = np.bincount(np.concatenate([item.features for item in items]), minlength=1)
         kept = np.union1d(np.flatnonzero(rows_with > 1), [0])
@@ -81,10 +81,8 @@ class Linear(Shallow):
                     ridge = Ridge(self.settings.alpha, solver="sparse_cg", tol=1e-3).fit(features, wanted, weights)
                     fitted = ridge.coef_[:, None], np.array([ridge.intercept_])
                 else:
-                    # The dual solver is three times as fast on a yes or no, but has no softmax.
-                    solver = {"solver": "newton-cg"} if isinstance(task.head, Softmax) else _DUAL
-                    model = LogisticRegression(C=self.settings.c, max_iter=500, **solver)
-                    fitted = fit_classifier(model, task, features, wanted, weights)
+                    with sparse_regression(self.settings.c, not isinstance(task.head, Softmax)) as model:
+                        fitted = fit_classifier(model, task, features, wanted, weights)
                 self.arrays[f"{name}.coefficients"], self.arrays[f"{name}.intercepts"] = fitted
 
     def predict(self, items: Sequence[Row]) -> Values:

@@ -71,6 +71,6 @@ def infer(
                 results[row] = result
             advance(lengths[rows].sum())
 
-    with torch.no_grad(), hardware().autocast(), progress(title, lengths.sum()) as advance:
+    with torch.no_grad(), hardware().autocast(), progress(title, int(lengths.sum())) as advance:
         splitter.fitting(attempt)
     return results

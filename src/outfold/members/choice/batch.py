@@ -58,7 +58,7 @@ class Batch:
 
     def ragged(self, lists: Sequence[Any]) -> Ragged:
         lengths = np.array([len(numbers) for numbers in lists])
-        real = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        real = np.arange(lengths.max(initial=1)) < lengths[:, None]
         places = np.zeros(real.shape, np.int64)
         places[real] = np.concatenate(lists)
         return Ragged(self.packed.tensor(places), self.packed.tensor(real))

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from outfold.data.text import Text, words
 from outfold.members.choice.overlap import overlap_features
@@ -58,7 +59,7 @@ def ngrams(sequence: Sequence[str], shortest: int, longest: int) -> set[str]:
     return {" ".join(sequence[at : at + size]) for size in sizes for at in range(len(sequence) - size + 1)}
 
 
-def _form(options: list[str], option_words: list[list[str]]) -> list[Sequence[float]]:
+def _form(options: list[str], option_words: list[list[str]]) -> list[ArrayLike]:
     first_numbers = np.array([float(found[0]) if (found := _NUMBER.search(option)) else 0 for option in options])
     return [
         [np.log1p(len(own)) for own in option_words],
@@ -70,7 +71,7 @@ def _form(options: list[str], option_words: list[list[str]]) -> list[Sequence[fl
     ]
 
 
-def _likeness(sets: list[set[str]]) -> list[Sequence[float]]:
+def _likeness(sets: list[set[str]]) -> list[ArrayLike]:
     """How each set stands to the others."""
     count = len(sets)
     common = np.array([[len(one & other) for other in sets] for one in sets], float)  # (options, options)
