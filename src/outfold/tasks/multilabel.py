@@ -177,7 +177,7 @@ class Multilabel(Task):
 
     def shown(self, truth: np.ndarray, table: pd.DataFrame) -> Any:
         cells = np.array([", ".join(names) for names in self._names(truth >= 0.5)], object)
-        return np.where(np.isnan(truth[:, 0]), None, cells)  # type: ignore[call-overload]
+        return np.where(np.isnan(truth[:, 0]), None, cells)
 
     def shown_prediction(self, values: np.ndarray, table: pd.DataFrame) -> Any:
         return self.shown(values, table)
