@@ -41,3 +41,18 @@ def precision(monkeypatch):
 
     yield force
     hardware.cache_clear()
+
+
+@pytest.fixture
+def untried(monkeypatch):
+    """Spares an export its trial, which takes a process of its own."""
+    from outfold.delivery import exporting, timing
+
+    monkeypatch.setattr(exporting, "try_out", lambda folder, table: timing.Timing(60, 0.06, "CPU"))
+
+
+@pytest.fixture(autouse=True)
+def undrawn(request, monkeypatch):
+    """Drawing the report's figures takes a quarter of a small run, so only tests marked `draws` do it."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("outfold.analysis.figures._image", lambda figure: "")

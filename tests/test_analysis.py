@@ -53,6 +53,7 @@ def test_the_example_runs(project, study, monkeypatch):
     assert "a_better" in project.capfd.readouterr().out
 
 
+@pytest.mark.draws
 def test_the_report_stands_alone_and_keeps_texts_as_text(project):
     train = project.table("train.csv")
     project.save("train.csv", train.assign(text=train["text"] + " <script>alert(1)</script>").replace("sad", "<b>$x^$"))

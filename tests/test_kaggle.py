@@ -19,7 +19,6 @@ from kinds import EXAMPLES, rows
 
 from outfold.delivery import chunks, exporting, inference, masking
 from outfold.delivery.kaggle_run import submit
-from outfold.delivery.timing import Timing
 from outfold.delivery.trial import made_up_rows
 from outfold.errors import InputError
 
@@ -57,12 +56,6 @@ def contents(folder):
 @pytest.fixture
 def kaggle(tmp_path_factory):
     return tmp_path_factory.mktemp("kaggle")
-
-
-@pytest.fixture
-def untried(monkeypatch):
-    """Spares an export its trial, which takes a process of its own."""
-    monkeypatch.setattr(exporting, "try_out", lambda folder, table: Timing(60, 0.06, "CPU"))
 
 
 def test_the_notebook_predicts_a_hidden_file_100_times_the_placeholder(project, checkpoint, kaggle):

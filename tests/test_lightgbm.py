@@ -70,7 +70,7 @@ def test_it_reads_pooled_states(project, checkpoint):
     assert_predict_repeats_the_submission(project)
 
 
-def test_it_stacks_a_member_outside_the_blend_through_export(project):
+def test_it_stacks_a_member_outside_the_blend_through_export(project, untried):
     project.configure(LINEAR + trees(oofs="tfidf") + '[profiles]\nquick = ["trees"]')
     project.run()
     assert project.summary()["targets"]["stars"]["cv"] < 0.6 * project.table("train.csv")["stars"].std()

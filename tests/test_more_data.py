@@ -187,7 +187,7 @@ def test_a_member_starts_from_the_same_fold_of_another(project, checkpoint, targ
     assert newly_trained(project) == {}
 
 
-def test_masked_training_runs_once_and_serves_folds_members_predict_and_export(project, checkpoint):
+def test_masked_training_runs_once_and_serves_folds_members_predict_and_export(project, checkpoint, untried):
     backbone = with_head(checkpoint(), project.root / "backbone")
     members = net(backbone, mlm_steps=30, mlm_lr=3e-3) + net(backbone, "plain")
     members += member("ridge", model="frozen", backbone=backbone, layer=2, mlm_steps=30, mlm_lr=3e-3)

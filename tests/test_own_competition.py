@@ -54,7 +54,7 @@ def test_init_then_run_gives_a_submission_like_the_sample(project, inputs, sampl
         assert score < 0.95 if metric in ("rmse", "log_loss") else score > 0.5
 
 
-def test_predict_and_an_exported_folder_reproduce_the_submission(project, checkpoint, tmp_path_factory):
+def test_predict_and_an_exported_folder_reproduce_the_submission(project, checkpoint, tmp_path_factory, untried):
     shutil.copytree(checkpoint(), project.root / "backbone")
     net = member("net", model="encoder", backbone="backbone", layers=[1, 3], lr=2e-3)
     project.configure(

@@ -48,6 +48,7 @@ def test_two_nodes_survive_a_killed_worker_and_equal_a_local_run(project, checkp
     log = remote.communicate()[1]
     assert remote.returncode == 0, log
     assert "died; trying again" in log
+    assert "leaked" not in log
     assert not (project.root / "models/.cache/states").exists()
     assert [len(list(node.glob("states/*.npy"))) for node in nodes.iterdir()] == [3, 3]
     assert len(list(nodes.glob("*/files/*/model.safetensors"))) == 2

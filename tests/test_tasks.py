@@ -86,6 +86,7 @@ def test_a_task_keeps_the_contract(project, name):
 
 
 @pytest.mark.parametrize("name", [name for name, example in EXAMPLES.items() if example.learnable])
+@pytest.mark.draws
 def test_a_kind_goes_from_folds_to_new_rows(project, checkpoint, name):
     example = EXAMPLES[name]
     net = member("net", model="encoder", backbone=checkpoint(), layers=[2, 3], lr=5e-3, max_length=8, epochs=1)

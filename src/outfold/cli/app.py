@@ -42,9 +42,15 @@ def _with_ray_address(arguments: list[str]) -> list[str]:
     return ["--ray=local" if word == "--ray" and not given[i] else word for i, word in enumerate(arguments)]
 
 
+def _leave_quickly() -> None:
+    """Python would walk the libraries' millions of objects once more on its way out."""
+    if "triton" not in sys.modules:  # It comes with torch for CUDA, and would list each object left as a leak.
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(100_000)  # Importing torch and transformers otherwise spends a second in the collector.
-    atexit.register(gc.freeze)  # Python would walk their millions of objects once more on its way out.
+    atexit.register(_leave_quickly)
     try:
         app(_with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="outfold")
     except OutfoldError as error:
