@@ -6,7 +6,7 @@ from functools import cache
 from statistics import median
 
 _WIDTH = 1024  # The product is that of a large model's feed-forward layer.
-_SECONDS = 0.3
+_SECONDS, _PRODUCTS = 0.5, 8  # At least. With fewer, one pause of a shared machine would shrink a whole plan.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def measure() -> Machine:
         for rows in (device.tokens, 4 * _WIDTH)
     )
     times: list[float] = []
-    while len(times) < 3 or sum(times[1:]) < _SECONDS:  # The first product builds its kernel.
+    while len(times) < _PRODUCTS or sum(times[1:]) < _SECONDS:  # The first product builds its kernel.
         start = time.perf_counter()
         torch.nn.functional.linear(states, weights)[0, 0].item()
         times.append(time.perf_counter() - start)
