@@ -19,7 +19,7 @@ from outfold.runs import cost
 from outfold.runs.budget import Budget, Forecast
 from outfold.runs.plan import Plan
 from outfold.runs.workspace import Workspace
-from outfold.training.machine import Machine
+from outfold.training.machine import Machine, steady_seconds
 
 CPU, GPU = Machine("cpu", 9e11, 2, 16e9), Machine("gpu", 5e13, 4, 15e9, is_gpu=True)
 
@@ -177,3 +177,12 @@ def test_a_budget_never_leaves_a_target_without_a_member(project, checkpoint):
     project.configure(net + member("rest", like="net", targets=["stars", "mood"]) + member("late", like="net", lr=1e-3))
     space = Workspace(project.toml, project.root)
     assert Forecast(Plan(space, space.select()), {}).essential == {"net", "rest"}
+
+
+def test_a_slow_start_does_not_count_towards_the_machines_speed():
+    moments = [0.0]
+
+    def work():
+        moments.append(moments[-1] + (0.16 if moments[-1] < 0.9 else 0.08))
+
+    assert steady_seconds(work, lambda: moments[-1]) == pytest.approx(0.08)

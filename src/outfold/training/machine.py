@@ -1,12 +1,15 @@
 """What this machine can do: its measured speed, and its memory."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from statistics import median
 
 _WIDTH = 1024  # The product is that of a large model's feed-forward layer.
-_SECONDS, _PRODUCTS = 0.5, 8  # At least. With fewer, one pause of a shared machine would shrink a whole plan.
+# A process's first products may run at half speed for most of a second, so only the later half of them counts.
+_SECONDS, _PRODUCTS = 1.5, 8
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,15 @@ def measure() -> Machine:
         torch.full((rows, _WIDTH), 0.01, dtype=device.dtype, device=device.device)
         for rows in (device.tokens, 4 * _WIDTH)
     )
-    times: list[float] = []
-    while len(times) < _PRODUCTS or sum(times[1:]) < _SECONDS:  # The first product builds its kernel.
-        start = time.perf_counter()
-        torch.nn.functional.linear(states, weights)[0, 0].item()
-        times.append(time.perf_counter() - start)
+    seconds = steady_seconds(lambda: torch.nn.functional.linear(states, weights)[0, 0].item())
     memory = free_gpu_memory()[0] if is_gpu else psutil.virtual_memory().available
-    return Machine(
-        str(device), 2 * len(states) * weights.numel() / median(times[1:]), torch.get_num_threads(), memory, is_gpu
-    )
+    return Machine(str(device), 2 * len(states) * weights.numel() / seconds, torch.get_num_threads(), memory, is_gpu)
+
+
+def steady_seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    """How long `work` takes once the machine has warmed up to it."""
+    moments = [clock()]
+    while len(moments) <= _PRODUCTS or moments[-1] - moments[0] < _SECONDS:
+        work()
+        moments.append(clock())
+    return median(end - start for start, end in pairwise(moments[len(moments) // 2 :]))
