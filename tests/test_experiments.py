@@ -209,6 +209,7 @@ def test_work_is_stopped_when_its_time_is_up(project):
     assert "larger --budget" in project.run("tune", "tfidf", "--budget", "1s", code=1).err
 
 
+@pytest.mark.draws
 def test_the_log_has_runs_with_their_changes_and_the_report_draws_the_leaderboard(project):
     project.configure(LINEAR, STARS)
     git = ["git", "-C", project.root, "-c", "user.name=a", "-c", "user.email=a@example.com"]
