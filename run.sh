@@ -45,7 +45,8 @@ if [[ ${1:-} == test-oldest ]]; then
     sed -n 's/^    "\(.*\)>=\(.*\)",$/\1==\2.*/p' pyproject.toml > "$oldest/floors.txt"
     extras=cleaning,bilstm,ray,decoder,lightgbm,test  # simpletransformers needs newer versions.
     "$oldest/bin/pip" install --quiet --constraint "$oldest/floors.txt" --editable ".[$extras]"
-    exec "$oldest/bin/python" -m pytest -q --numprocesses 2 --dist worksteal "${@:2}"
+    # New libraries warn about the old ones beside them.
+    exec "$oldest/bin/python" -m pytest -q -W default::FutureWarning --numprocesses 2 --dist worksteal "${@:2}"
 fi
 
 install ""

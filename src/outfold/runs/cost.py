@@ -99,7 +99,7 @@ class Workload:
             unread = sum(tokens for column, tokens in self.columns.items() if column not in own)
             lengths = lengths * (1 - unread / lengths.mean())
         if self.unit != "token":  # Windows cover all of a text whose tokens are scored.
-            lengths = lengths.clip(max=settings.get("max_length"))
+            lengths = lengths.clip(max=settings.get("max_length") or np.inf)
         length = float(lengths.mean())
         if not settings.get("share_context"):
             return Reading(length * self.sequences_per_row, length)
