@@ -186,3 +186,11 @@ def test_a_slow_start_does_not_count_towards_the_machines_speed():
         moments.append(moments[-1] + (0.16 if moments[-1] < 0.9 else 0.08))
 
     assert steady_seconds(work, lambda: moments[-1]) == pytest.approx(0.08)
+
+
+def test_faster_products_do_not_speed_up_the_work_between_them():
+    net = {"net": EncoderSettings(model="encoder", backbone="FacebookAI/roberta-base")}
+    slow, fast, fastest = (
+        cost.estimate(net, workload(), replace(CPU, flops=flops))["net"].seconds for flops in (1e11, 4e11, 16e11)
+    )
+    assert 1 < fast / fastest < slow / fast < 4

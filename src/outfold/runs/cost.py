@@ -34,9 +34,23 @@ SHAPES = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": Shape(32, 960),
 }
 
-# The share of a plain matrix product's speed that each kind of work reaches, on a CPU and on a GPU.
-_FROZEN_SHARE = {False: 0.68, True: 0.35}
-_TRAINING_SHARE = {False: 0.62, True: 0.25}
+
+class Work(NamedTuple):
+    """How far a kind of work falls short of the speed of one large matrix product."""
+
+    on_a_gpu: float  # The share of that speed that it reaches.
+    # On a CPU: seconds on one core for the norms and activations that go with one operation of the products. They do
+    # not gain from faster products, so they weigh more with bf16 than without.
+    between_products: float
+
+    def speed(self, machine: Machine) -> float:
+        if machine.is_gpu:
+            return machine.flops * self.on_a_gpu
+        return 1 / (1 / (_CPU_PRODUCT_SHARE * machine.flops) + self.between_products / machine.cores)
+
+
+_FROZEN, _TRAINING = Work(0.35, 1.6e-12), Work(0.25, 2.3e-12)
+_CPU_PRODUCT_SHARE = 0.87  # A model's products are smaller than the measured one.
 # What is not a matrix product, in seconds on one core.
 _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
 _POOLING_PER_STATE = 1e-8  # One number of one token's state, through a one-token layer and back.
@@ -180,12 +194,12 @@ def estimate(
         seconds, disk = share * jobs.seconds, share * jobs.disk
         if layers == {0} and share == 1:  # Masked-language-model training goes forward and back through all layers.
             masked = member.mlm_steps * member.mlm_batch_size * tokens * shape.layers
-            seconds += 3 * masked * _layer_flops(shape, length) / (machine.flops * _TRAINING_SHARE[machine.is_gpu])
+            seconds += 3 * masked * _layer_flops(shape, length) / _TRAINING.speed(machine)
             disk += bool(masked) * 4 * (12 * shape.layers * shape.width + shape.vocabulary) * shape.width
         if first not in layers and share == 1:
             all_tokens = tokens * (work.train_rows + work.other_rows)
             new_layers = first - max(layer for layer in layers if layer < first)
-            speed = machine.flops * _FROZEN_SHARE[machine.is_gpu]
+            speed = _FROZEN.speed(machine)
             speed *= _INT8_SPEEDUP if settings.get("int8") and not machine.is_gpu else 1
             seconds += all_tokens * new_layers * _layer_flops(shape, length) / speed
             disk += 2 * all_tokens * shape.width
@@ -233,7 +247,7 @@ def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: 
     # In a shared context it makes every token's key and value, which is a sixth of a layer.
     in_last = tokens / 6 if settings.get("share_context") else work.sequences_per_row
     row_flops = flops * (tokens * (layers - 1) + in_last if one_token else tokens * layers)
-    forward = row_flops / (machine.flops * _TRAINING_SHARE[machine.is_gpu])
+    forward = row_flops / _TRAINING.speed(machine)
     if one_token and not machine.is_gpu:
         forward += tokens * shape.width * _POOLING_PER_STATE / 3 / machine.cores
     passes = 2 if settings.get("adversarial") else 1
