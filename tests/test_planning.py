@@ -71,6 +71,12 @@ def test_many_pairs_get_depth_before_size_if_there_is_time():
     assert most_layers(3000, 1500)[1].endswith("large")
 
 
+def test_time_that_no_further_member_fits_goes_to_longer_training():
+    plan = planned(workload(30_000, 10), replace(CPU, flops=1.6e11), family="pairs")
+    assert 1 < plan.members["deberta-base-6to10"]["epochs"] < 2
+    assert cost.total(plan.costs().values()).seconds > 0.75 * plan.seconds
+
+
 def test_a_layer_cache_is_paid_for_once_and_finished_jobs_cost_nothing():
     net = EncoderSettings(model="encoder", backbone="FacebookAI/roberta-large", layers=(16, 17))
     both = cost.estimate({"a": net, "b": net}, workload(), CPU)

@@ -84,7 +84,7 @@ class Planner:
         return stacked(replace(self, seconds=self.seconds - aside / _PLANNED_SHARE)._with_backbones())
 
     def _with_backbones(self) -> "Planner":
-        """With the strongest backbone whose first step fits, then every further step that does, then more seeds."""
+        """With the strongest backbone whose first step fits, then every further step that does, then more of each."""
         lengths = [length for length in recipes.MAX_LENGTHS if length >= np.quantile(self.work.lengths, 0.98)]
         longest = lengths[0] if lengths else recipes.MAX_LENGTHS[-1]
         # Cutting long texts to a half costs less than a much smaller backbone does.
@@ -92,7 +92,7 @@ class Planner:
         routes = recipes.routes(self.family, self._sort, self.work.train_rows, self.machine.is_gpu)
         for route, length in product(routes, (longest, *shorter)):
             if plan := self._with(route.steps[0], [route.backbone], length):
-                return plan._along(route, length)._with_more_seeds()
+                return plan._along(route, length)._with_more_epochs()._with_more_seeds()
         return self
 
     def _along(self, route: recipes.Route, length: int) -> "Planner":
@@ -154,6 +154,17 @@ class Planner:
 
     def _backbones(self) -> list[str | None]:
         return [keys.get("backbone") for keys in self.members.values()]
+
+    def _with_more_epochs(self) -> "Planner":
+        plan = self
+        for epochs in recipes.LONGER_EPOCHS:
+            for name, keys in self.members.items():
+                if (
+                    keys.get("epochs", epochs) < epochs
+                    and (more := plan._adding(name, keys | {"epochs": epochs})).fits()
+                ):
+                    plan = more
+        return plan
 
     def _with_more_seeds(self) -> "Planner":
         plan = self

@@ -123,6 +123,7 @@ STACKS = {"row": _TREES, "pair": _TREES, "span": {"edges": {"model": "span_trees
 MOST_TREE_OUTPUTS = 6  # Each needs trees of its own.
 CACHED_ON_A_CPU = {"int8": True}  # For every member with frozen layers, so that they share one cache.
 MAX_LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512)
+LONGER_EPOCHS = (1.25, 1.5, 1.75, 2)  # Time that no further member fits goes first to those that train for less.
 MOST_SEEDS = 3
 
 
