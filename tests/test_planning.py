@@ -133,6 +133,13 @@ def test_budgets_are_times():
         parse_budget("20")
 
 
+@pytest.mark.parametrize(("budget", "is_short"), [("1s", True), ("60s", True), ("2h", False)])
+def test_a_plan_without_a_backbone_says_so(project, monkeypatch, budget, is_short):
+    monkeypatch.setattr("outfold.workflows.starting.measure", lambda: replace(CPU, flops=1e8 if is_short else 1e12))
+    project.configure(LINEAR)
+    assert ("No backbone fits" in project.run("plan", "--budget", budget).err) == is_short
+
+
 def test_plan_adds_a_profile_and_keeps_what_the_user_wrote(project, monkeypatch):
     monkeypatch.setattr("outfold.workflows.starting.measure", lambda: CPU)
     project.configure("# My own note.\n" + LINEAR)

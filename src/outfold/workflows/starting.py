@@ -204,5 +204,5 @@ def _show_plan(planner: Planner, names: Sequence[str] = ()) -> None:
     )
     cells = [(name, console.duration(own.seconds), f"{own.disk / 1e9:.1f} GB") for name, own in rows]
     console.table("Members", ("member", "time", "disk"), cells)
-    if len(planner.members) == 1:
+    if not any("backbone" in keys for keys in planner.members.values()):
         console.note("No backbone fits this budget. Give a larger --budget to add one.")
