@@ -28,13 +28,15 @@ def note(message: str) -> None:
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    grid = Table(*header, title=title, title_justify="left", box=None, pad_edge=False)
+    grid = Table(*header, box=None, pad_edge=False)
     for column in grid.columns:
         column.overflow = "fold"
     for row in rows:
         grid.add_row(*map(str, row))
     # A log file has no width to fit.
-    Console(markup=False, highlight=False, emoji=False, width=None if out.is_terminal else 200).print(grid, "")
+    page = Console(markup=False, highlight=False, emoji=False, width=None if out.is_terminal else 200)
+    page.print(title, style="table.title")  # As the table's own title, it would be folded to the table's width.
+    page.print(grid, "")
 
 
 def duration(seconds: float) -> str:
