@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -85,3 +86,13 @@ def test_the_audit_finds_what_was_planted(project):
         "they differ",
     ):
         assert finding in shown
+
+
+def test_a_file_that_is_sorted_by_topic_does_not_bias_the_drift_check(project):
+    draw = np.random.default_rng(0)
+    texts = np.array([" ".join(f"t{row // 500}w{n}" for n in draw.integers(300, size=8)) for row in range(1500)])
+    is_test = draw.random(len(texts)) < 0.2
+    project.save("train.csv", reviews((~is_test).sum()).assign(text=texts[~is_test]))
+    project.save("test.csv", pd.DataFrame({"id": range(is_test.sum()), "text": texts[is_test]}))
+    auc = float(re.search(r"AUC ([\d.]+)", project.run("audit").out)[1])
+    assert auc == pytest.approx(0.5, abs=0.06)

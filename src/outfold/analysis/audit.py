@@ -28,7 +28,8 @@ def audit(space: Workspace) -> dict[str, str]:
     firsts = [rows["same"][rows["split"] == name][_first_of_group(space, name)] for name in ("train", "test")]
     sides = [side.drop_duplicates() for side in (firsts[0], firsts[1][~firsts[1].isin(firsts[0])])]
     if min(map(len, sides)) >= 30:
-        chosen = (side.sample(min(len(side), _DRIFT_ROWS), random_state=0).index for side in sides)
+        # Back in the file's order, or the folds' shuffle could undo this one and cut a sorted file into its topics.
+        chosen = (sorted(side.sample(min(len(side), _DRIFT_ROWS), random_state=0).index) for side in sides)
         auc = drift(*([" ".join(words(str(texts[row]))) or "-" for row in side] for side in chosen))
         chance = 0.55 + min(map(len, sides)) ** -0.5
         verdict = "they differ, so OOF scores may not hold on test" if auc > chance else "they look alike"
