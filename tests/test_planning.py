@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import LINEAR, member
+from helpers import LINEAR, member, reviews
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -190,6 +190,22 @@ def test_a_budget_never_leaves_a_target_without_a_member(project, checkpoint):
     project.configure(net + member("rest", like="net", targets=["stars", "mood"]) + member("late", like="net", lr=1e-3))
     space = Workspace(project.toml, project.root)
     assert Forecast(Plan(space, space.select()), {}).essential == {"net", "rest"}
+
+
+def test_a_forecast_counts_extra_and_pseudo_labelled_rows(project, checkpoint, monkeypatch):
+    monkeypatch.setattr("outfold.training.machine.measure", lambda: replace(CPU, flops=1e5))
+    project.save("more.csv", reviews(540, 7, "m").assign(text=lambda table: table["id"] + " " + table["id"] + "x"))
+    net = member("net", model="encoder", backbone=checkpoint(), layers=[1, 3], epochs=3)
+    others = member("extra", like="net", extra_data=["more.csv"]) + member("student", like="net", pseudo_labels=["net"])
+    project.configure(net + others)
+    space = Workspace(project.toml, project.root)
+    plan = Plan(space, space.select())
+    forecast = Forecast(plan, {name: own.jobs for name, own in plan.members.items()})
+    plain, extra, student = (forecast.costs([name])[name] for name in ("net", "extra", "student"))
+    # A fold has 60 rows of its own, and there are 20 test rows.
+    assert extra.seconds / plain.seconds == pytest.approx(10, rel=0.2)
+    assert student.seconds / plain.seconds == pytest.approx(80 / 60, rel=0.1)
+    assert extra.disk - extra.weights == pytest.approx((plain.disk - plain.weights) * (134 + 540) / 134)
 
 
 def test_a_slow_start_does_not_count_towards_the_machines_speed():

@@ -26,7 +26,13 @@ class Forecast:
 
     @cached_property
     def _work(self) -> cost.Workload:
-        work = cost.workload_of(self._plan.space.competition, self._plan.space.data)
+        space, learned, added = self._plan.space, {}, {}
+        for name in self.known:
+            parts = self._plan.members[name].learned_rows()
+            learned[name] = sum(len(part.rows) for part in parts)
+            own_files = {part.split for part in parts} - space.data.splits.keys()
+            added[name] = sum(len(self._plan.splits[split]) for split in own_files)
+        work = replace(cost.workload_of(space.competition, space.data), learned_rows=learned, added_rows=added)
         # One fit on all rows is as much training as two folds.
         return replace(work, folds=2) if self._plan.protocol == "dev" else work
 

@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,6 +106,15 @@ class Workload:
     has_values: bool = True  # Whether a target is a number, and not classes.
     kind: str = ""  # Of the first target.
     columns: Mapping[str, float] = field(default_factory=dict)  # The mean tokens of each entry of `text`.
+    # By member, where its jobs are known: the rows that all folds together learn from, and the rows of its own files.
+    learned_rows: Mapping[str, int] = field(default_factory=dict)
+    added_rows: Mapping[str, int] = field(default_factory=dict)
+
+    def for_training(self, name: str) -> "Workload":
+        """As if all that this member learns from were in the training file."""
+        if name not in self.learned_rows:
+            return self
+        return replace(self, train_rows=self.learned_rows[name] // (self.folds - 1))
 
     def reading(self, settings: Mapping[str, Any]) -> Reading:
         """What a member with these settings reads."""
@@ -175,36 +185,33 @@ def estimate(
         left: The share of each member's jobs that is still to do; 1 for those not named. A member that has
             begun has its layer cache already.
     """
-    cached: dict[str, set[int]] = {}
+    cached: dict[str, set[int]] = defaultdict(lambda: {0})
     costs = {}
     for name, member in members.items():
-        share = (left or {}).get(name, 1.0)
+        share, training = (left or {}).get(name, 1.0), work.for_training(name)
         if not getattr(member, "backbone", None):
-            costs[name] = Cost(share * _shallow_seconds(member, work, machine))
+            costs[name] = Cost(share * _shallow_seconds(member, training, machine))
             continue
         settings = member.model_dump()
-        shape, (tokens, length) = shape_of(settings["backbone"]), work.reading(settings)
+        shape, reading = shape_of(settings["backbone"]), work.reading(settings)
         if "layer" in settings:  # It reads pooled states.
             first = settings["layer"] or shape.layers
-            jobs = _frozen_jobs(settings, work, shape)
+            jobs = _frozen_jobs(settings, training, shape)
         else:
             first, last = settings.get("layers") or (0, shape.layers)
-            jobs = _trained_jobs(settings, last - first, work, shape, machine)
-        layers = cached.setdefault(repr([settings.get(key) for key in _IN_A_CACHE_NAME]), {0})
-        seconds, disk = share * jobs.seconds, share * jobs.disk
-        if layers == {0} and share == 1:  # Masked-language-model training goes forward and back through all layers.
-            masked = member.mlm_steps * member.mlm_batch_size * tokens * shape.layers
-            seconds += 3 * masked * _layer_flops(shape, length) / _TRAINING.speed(machine)
-            disk += bool(masked) * 4 * (12 * shape.layers * shape.width + shape.vocabulary) * shape.width
-        if first not in layers and share == 1:
-            all_tokens = tokens * (work.train_rows + work.other_rows)
-            new_layers = first - max(layer for layer in layers if layer < first)
-            speed = _FROZEN.speed(machine)
-            speed *= _INT8_SPEEDUP if settings.get("int8") and not machine.is_gpu else 1
-            seconds += all_tokens * new_layers * _layer_flops(shape, length) / speed
-            disk += 2 * all_tokens * shape.width
-        layers.add(first)
-        costs[name] = Cost(seconds, disk, jobs.memory, jobs.disk)
+            jobs = _trained_jobs(settings, last - first, training, shape, machine)
+        cache = repr([settings.get(key) for key in _IN_A_CACHE_NAME])
+        shared, own = cached[cache], cached[cache + repr([member.extra_data, member.unlabelled])]
+        parts = [Cost(share * jobs.seconds, share * jobs.disk, jobs.memory, jobs.disk)]
+        if share == 1:
+            if shared == {0} and member.mlm_steps:
+                parts.append(_pretraining(member.mlm_steps * member.mlm_batch_size, reading, shape, machine))
+            for layers, rows in ((shared, work.train_rows + work.other_rows), (own, work.added_rows.get(name, 0))):
+                new_layers = first - max(layer for layer in layers if layer <= first)
+                parts.append(_caching(rows, new_layers, bool(settings.get("int8")), reading, shape, machine))
+        shared.add(first)
+        own.add(first)
+        costs[name] = total(parts)
     return costs
 
 
@@ -223,6 +230,24 @@ def _layer_flops(shape: Shape, length: float) -> float:
     """One token through one layer: its products with the weights, and its attention to the others."""
     narrow = max(1.0, (768 / shape.width) ** 0.5)  # Small matrices are further from the peak speed.
     return (24 * shape.width**2 * shape.slowness + 8 * length * shape.width * shape.attention) * narrow
+
+
+def _pretraining(rows: int, reading: Reading, shape: Shape, machine: Machine) -> Cost:
+    """Masked-language-model training goes forward and back through all layers, and stores a whole backbone."""
+    flops = 3 * rows * reading.row * shape.layers * _layer_flops(shape, reading.sequence)
+    return Cost(flops / _TRAINING.speed(machine), _backbone_bytes(shape))
+
+
+def _caching(rows: int, layers: int, int8: bool, reading: Reading, shape: Shape, machine: Machine) -> Cost:
+    if not layers:
+        return Cost()
+    speed = _FROZEN.speed(machine) * (_INT8_SPEEDUP if int8 and not machine.is_gpu else 1)
+    tokens = rows * reading.row
+    return Cost(tokens * layers * _layer_flops(shape, reading.sequence) / speed, 2 * tokens * shape.width)
+
+
+def _backbone_bytes(shape: Shape) -> int:
+    return 4 * (12 * shape.layers * shape.width + shape.vocabulary) * shape.width
 
 
 def _shallow_seconds(member: Member, work: Workload, machine: Machine) -> float:
@@ -257,7 +282,6 @@ def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: 
     predicted = work.train_rows + work.folds * work.other_rows
     seconds = forward * (3 * passes * rows + predicted) + step * rows / batch + work.folds
     trained, seeds = weights * (0.02 if settings.get("lora") else 1), len(settings["seeds"])
-    held = 4 * (12 * shape.layers * shape.width + shape.vocabulary) * shape.width
     activations = 40 * shape.width * layers * min(batch * tokens, 32768 if machine.is_gpu else 2560)
     stored = (2 if settings.get("half_weights") else 4) * trained * work.folds * seeds
-    return Cost(_START + seeds * seconds, stored, held + 16 * trained + activations)
+    return Cost(_START + seeds * seconds, stored, _backbone_bytes(shape) + 16 * trained + activations)

@@ -39,6 +39,11 @@ class Planned:
     def pretraining(self) -> Job | None:
         return self.jobs[0].pretraining
 
+    def learned_rows(self) -> list[Subset]:
+        """Those of every fold for one seed, with the rows that teachers will label."""
+        one_a_fold = {job.fold: job for job in self.jobs}.values()
+        return [part for job in one_a_fold for part in (*job.fit, *self.unlabelled[job.fold])]
+
     def check(self, space: Workspace) -> None:
         """Raise InputError for whatever would stop it from training."""
         self.factory.check(space.cache)
