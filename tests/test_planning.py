@@ -18,6 +18,7 @@ from outfold.members.encoder import EncoderSettings
 from outfold.runs import cost
 from outfold.runs.budget import Budget, Forecast
 from outfold.runs.plan import Plan
+from outfold.runs.workload import Workload
 from outfold.runs.workspace import Workspace
 from outfold.training.machine import Machine, steady_seconds
 
@@ -26,7 +27,7 @@ CPU, GPU = Machine("cpu", 9e11, 2, 16e9), Machine("gpu", 5e13, 4, 15e9, is_gpu=T
 
 def workload(rows=8000, length=30, unit="row"):
     options, columns = 4 if unit == "option" else 1, {"a": length / 2, "b": length / 2}
-    return cost.Workload(np.full(10, length), rows, rows // 4, options, 5, unit, 1, columns=columns)
+    return Workload(np.full(10, length), rows, rows // 4, options, 5, unit, 1, columns=columns)
 
 
 def planned(work, machine=CPU, seconds=2700, disk=1e11, family="english"):

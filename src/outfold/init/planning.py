@@ -18,6 +18,7 @@ from outfold.data.text import Text, words
 from outfold.errors import InputError
 from outfold.init import recipes
 from outfold.runs import cost
+from outfold.runs.workload import Workload, workload_of
 from outfold.training.machine import Machine
 
 Members = dict[str, dict[str, Any]]  # As the TOML file has them.
@@ -39,7 +40,7 @@ def parse_budget(budget: str) -> float:
 
 @dataclass(frozen=True)
 class Planner:
-    work: cost.Workload
+    work: Workload
     machine: Machine
     seconds: float
     disk: float
@@ -187,7 +188,7 @@ def first_member(unit: str) -> Members:
 def plan_members(competition: Competition, data: Dataset, seconds: float, machine: Machine, workdir: Path) -> Planner:
     existing = next(folder for folder in (workdir.absolute(), *workdir.absolute().parents) if folder.exists())
     disk = 0.8 * shutil.disk_usage(existing).free
-    work = cost.workload_of(competition, data)
+    work = workload_of(competition, data)
     family = family_of(data)
     codes = _codes(competition.text, data) if family == "pairs" and work.unit == "row" else []
     return Planner(work, machine, seconds, disk, family, first_member(work.unit), codes).filled()

@@ -8,6 +8,7 @@ from functools import cached_property
 from outfold.config import Member
 from outfold.runs import cost
 from outfold.runs.plan import Plan
+from outfold.runs.workload import Workload, workload_of
 
 NO_TIME = "it did not fit the budget; run again to add it"
 
@@ -25,14 +26,14 @@ class Forecast:
         self.essential = _essential(plan)
 
     @cached_property
-    def _work(self) -> cost.Workload:
+    def _work(self) -> Workload:
         space, learned, added = self._plan.space, {}, {}
         for name in self.known:
             parts = self._plan.members[name].learned_rows()
             learned[name] = sum(len(part.rows) for part in parts)
             own_files = {part.split for part in parts} - space.data.splits.keys()
             added[name] = sum(len(self._plan.splits[split]) for split in own_files)
-        work = replace(cost.workload_of(space.competition, space.data), learned_rows=learned, added_rows=added)
+        work = replace(workload_of(space.competition, space.data), learned_rows=learned, added_rows=added)
         # One fit on all rows is as much training as two folds.
         return replace(work, folds=2) if self._plan.protocol == "dev" else work
 
