@@ -17,10 +17,10 @@ from outfold.init.planning import Planner, family_of, first_member, parse_budget
 from outfold.members.encoder import EncoderSettings
 from outfold.runs import cost
 from outfold.runs.budget import Budget, Forecast
+from outfold.runs.machine import Machine, steady_seconds, times_as_fast
 from outfold.runs.plan import Plan
 from outfold.runs.workload import Workload
 from outfold.runs.workspace import Workspace
-from outfold.training.machine import Machine, steady_seconds
 
 CPU, GPU = Machine("cpu", 9e11, 2, 16e9), Machine("gpu", 5e13, 4, 15e9, is_gpu=True)
 
@@ -194,7 +194,7 @@ def test_a_budget_never_leaves_a_target_without_a_member(project, checkpoint):
 
 
 def test_a_forecast_counts_extra_and_pseudo_labelled_rows(project, checkpoint, monkeypatch):
-    monkeypatch.setattr("outfold.training.machine.measure", lambda: replace(CPU, flops=1e5))
+    monkeypatch.setattr("outfold.runs.machine.measure", lambda: replace(CPU, flops=1e5))
     project.save("more.csv", reviews(540, 7, "m").assign(text=lambda table: table["id"] + " " + table["id"] + "x"))
     net = member("net", model="encoder", backbone=checkpoint(), layers=[1, 3], epochs=3)
     others = member("extra", like="net", extra_data=["more.csv"]) + member("student", like="net", pseudo_labels=["net"])
@@ -224,3 +224,22 @@ def test_faster_products_do_not_speed_up_the_work_between_them():
         cost.estimate(net, workload(), replace(CPU, flops=flops))["net"].seconds for flops in (1e11, 4e11, 16e11)
     )
     assert 1 < fast / fastest < slow / fast < 4
+
+
+@pytest.mark.parametrize(("measured", "gain"), [(0.8, 0.8), (1.0, 1.0), (3.0, 1.55)])
+def test_a_cache_in_int8_is_only_as_fast_as_the_machine_makes_it(measured, gain):
+    def caching(int8):
+        net = EncoderSettings(model="encoder", backbone="FacebookAI/roberta-large", layers=(16, 17), int8=int8)
+        first, second = cost.estimate({"a": net, "b": net}, workload(), replace(CPU, int8_gain=measured)).values()
+        return first.seconds - second.seconds
+
+    assert caching(False) / caching(True) == pytest.approx(gain)
+
+
+def test_a_machine_that_slows_down_does_not_change_how_two_products_compare():
+    now = [0.0]
+
+    def taking(seconds):
+        return lambda: now.append(now[-1] + seconds * (1 if now[-1] < 4 else 3))
+
+    assert times_as_fast(taking(1), taking(2), lambda: now[-1]) == pytest.approx(2)

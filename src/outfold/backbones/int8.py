@@ -1,4 +1,4 @@
-"""Frozen layers with their matrix products in 8-bit integers, which a CPU does twice as fast as any float."""
+"""Frozen layers with their matrix products in 8-bit integers, which a recent CPU does twice as fast as any float."""
 
 import platform
 from functools import cache

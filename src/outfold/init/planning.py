@@ -18,8 +18,8 @@ from outfold.data.text import Text, words
 from outfold.errors import InputError
 from outfold.init import recipes
 from outfold.runs import cost
+from outfold.runs.machine import Machine
 from outfold.runs.workload import Workload, workload_of
-from outfold.training.machine import Machine
 
 Members = dict[str, dict[str, Any]]  # As the TOML file has them.
 _PLANNED_SHARE = 0.9  # Of the budget. The rest is for the error of the estimate.

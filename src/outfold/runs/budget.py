@@ -39,7 +39,7 @@ class Forecast:
 
     def costs(self, names: Sequence[str]) -> dict[str, cost.Cost]:
         """For these known members, if no others run."""
-        from outfold.training.machine import measure
+        from outfold.runs.machine import measure
 
         return cost.estimate({name: self.known[name] for name in names}, self._work, measure(), self._left)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from outfold.config import Member
+from outfold.runs.machine import Machine
 from outfold.runs.workload import Reading, Workload
-from outfold.training.machine import Machine
 
 
 class Shape(NamedTuple):
@@ -56,7 +56,8 @@ _SPAN_TREES_PER_ROW = 1e-3  # One fit of the trees on a span's edges.
 _DECIDING_PER_TOKEN = 1e-4  # All the decisions that blending tries.
 _TOKEN_FITS = 6  # Scoring every token costs as much as this many fits.
 _GPU_STEP_PER_LAYER = 2.5e-3  # Launching a layer's kernels, which bounds small batches.
-_INT8_SPEEDUP = 1.55  # Of the frozen layers, on a CPU.
+_MOST_INT8_GAIN = 1.55  # Of whole frozen layers, however much their products gain.
+_READING_WEIGHTS = 10  # On a CPU, a product with few rows takes as long as if it had this many more.
 _START = 3.0  # Opening a backbone and tokenizing.
 _IN_A_CACHE_NAME = (
     "backbone",
@@ -159,7 +160,7 @@ def _pretraining(rows: int, reading: Reading, shape: Shape, machine: Machine) ->
 def _caching(rows: int, layers: int, int8: bool, reading: Reading, shape: Shape, machine: Machine) -> Cost:
     if not layers:
         return Cost()
-    speed = _FROZEN.speed(machine) * (_INT8_SPEEDUP if int8 and not machine.is_gpu else 1)
+    speed = _FROZEN.speed(machine) * (min(_MOST_INT8_GAIN, machine.int8_gain) if int8 and not machine.is_gpu else 1)
     tokens = rows * reading.row
     return Cost(tokens * layers * _layer_flops(shape, reading.sequence) / speed, 2 * tokens * shape.width)
 
@@ -197,6 +198,8 @@ def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: 
     rows = work.train_rows * (work.folds - 1) * settings.get("epochs", 0)  # Over all folds.
     batch = settings.get("batch_size", 32)
     step = _GPU_STEP_PER_LAYER * layers * passes if machine.is_gpu else _STEP_PER_WEIGHT * weights / machine.cores
+    if one_token and not machine.is_gpu:
+        step += 3 * passes * _READING_WEIGHTS * flops / machine.flops
     predicted = work.train_rows + work.folds * work.other_rows
     seconds = forward * (3 * passes * rows + predicted) + step * rows / batch + work.folds
     trained, seeds = weights * (0.02 if settings.get("lora") else 1), len(settings["seeds"])

@@ -21,9 +21,9 @@ from outfold.init.infer import infer
 from outfold.init.planning import Members, Planner, first_member, parse_budget, plan_members
 from outfold.init.writing import add_tables, new_document
 from outfold.runs import cost
+from outfold.runs.machine import measure
 from outfold.runs.workspace import Workspace
 from outfold.tables.reading import read_table
-from outfold.training.machine import measure
 
 TOML = "competition.toml"
 DEFAULT_BUDGET = "20m"
