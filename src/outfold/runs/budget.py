@@ -29,7 +29,7 @@ class Forecast:
     def _work(self) -> Workload:
         space, learned, added = self._plan.space, {}, {}
         for name in self.known:
-            parts = self._plan.members[name].learned_rows()
+            parts = self._plan.members[name].learned_parts()
             learned[name] = sum(len(part.rows) for part in parts)
             own_files = {part.split for part in parts} - space.data.splits.keys()
             added[name] = sum(len(self._plan.splits[split]) for split in own_files)

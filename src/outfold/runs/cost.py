@@ -192,13 +192,12 @@ def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: 
     in_last = tokens / 6 if settings.get("share_context") else work.sequences_per_row
     row_flops = flops * (tokens * (layers - 1) + in_last if one_token else tokens * layers)
     forward = row_flops / _TRAINING.speed(machine)
-    if one_token and not machine.is_gpu:
-        forward += tokens * shape.width * _POOLING_PER_STATE / 3 / machine.cores
     passes = 2 if settings.get("adversarial") else 1
     rows = work.train_rows * (work.folds - 1) * settings.get("epochs", 0)  # Over all folds.
     batch = settings.get("batch_size", 32)
     step = _GPU_STEP_PER_LAYER * layers * passes if machine.is_gpu else _STEP_PER_WEIGHT * weights / machine.cores
     if one_token and not machine.is_gpu:
+        forward += tokens * shape.width * _POOLING_PER_STATE / 3 / machine.cores
         step += 3 * passes * _READING_WEIGHTS * flops / machine.flops
     predicted = work.train_rows + work.folds * work.other_rows
     seconds = forward * (3 * passes * rows + predicted) + step * rows / batch + work.folds

@@ -39,8 +39,8 @@ class Planned:
     def pretraining(self) -> Job | None:
         return self.jobs[0].pretraining
 
-    def learned_rows(self) -> list[Subset]:
-        """Those of every fold for one seed, with the rows that teachers will label."""
+    def learned_parts(self) -> list[Subset]:
+        """What every fold learns from, for one seed, with the rows that teachers will label."""
         one_a_fold = {job.fold: job for job in self.jobs}.values()
         return [part for job in one_a_fold for part in (*job.fit, *self.unlabelled[job.fold])]
 
