@@ -18,6 +18,7 @@ from outfold import config
 
 SAMPLE = pd.read_csv(config.find("sample").with_suffix("") / "train.csv")
 WORDS = np.array(" ".join(SAMPLE["text"]).split(), object)
+QUICK = ("--profile", "quick")  # A GPU's default is `full`, which needs dev.
 random = np.random.default_rng(0)
 
 
@@ -69,7 +70,7 @@ def blend(scratch):
     for rows in (8000, 80_000, 800_000):
         folder = scratch / f"blend{rows}"
         truth = competition(folder, rows).drop(columns="id").add_prefix("pred_")
-        outfold(f"folds, {rows:,} rows", folder, "folds", "c.toml")
+        outfold(f"folds, {rows:,} rows", folder, "folds", "c.toml", *QUICK)
         noisy = (truth.fillna(0.5) + random.normal(0, 0.6, truth.shape) for _ in range(10))
         members = store_members(folder, (said.clip(0.01, truth.max() - 0.01, axis=1) for said in noisy))
         outfold(f"blend, submit and report: 10 members, {rows:,} rows", folder, "run", "c.toml", "--members", members)
@@ -138,7 +139,7 @@ def commands(scratch):
         folder, size, only = scratch / f"{rows}-{length}", f"{rows:,} rows of {length} words", ("--members", "tfidf")
         competition(folder, rows, length)
         outfold(f"init, {size}", folder, "init", "train.csv", "test.csv")
-        outfold(f"audit, {size}", folder, "audit", "c.toml")
+        outfold(f"audit, {size}", folder, "audit", "c.toml", *QUICK)
         outfold(f"run with linear, {size}", folder, "run", "c.toml", *only)
         measure(
             f"run.sh with nothing left to do, {size}",

@@ -40,6 +40,11 @@ def select(folders: Folders, profile: str | None, members: Sequence[str]) -> Sel
         label = label if len(label) <= 60 else digest(label)[:10]
         name = f"{profile or 'members'}@{label}"  # No profile's name can hold an @.
         selection = Selection(name, base.model_copy(update={"members": members, "weights": pinned}))
+    if selection.profile.protocol != "folds" and not folders.competition.files.dev:
+        raise InputError(
+            f"{folders.toml}: the profile {profile} has the protocol '{selection.profile.protocol}', which needs "
+            "files.dev. Add it, or choose another profile with --profile."
+        )
     _check(folders, selection.profile)
     return selection
 
@@ -52,8 +57,6 @@ def _default_profile(names: list[str]) -> str:
 
 def _check(folders: Folders, profile: Profile) -> None:
     competition, toml = folders.competition, folders.toml
-    if profile.protocol != "folds" and not competition.files.dev:
-        raise InputError(f"{toml}: the protocol '{profile.protocol}' needs files.dev. Add it.")
     known = [*competition.members, *folders.stored_members()]
     covered: set[str] = set()
     for name in profile.members:
