@@ -217,17 +217,21 @@ def test_the_loss_of_the_masked_tokens_alone_is_the_librarys(checkpoint, tmp_pat
 
     from outfold.backbones.backbone import Backbone
     from outfold.members.networks.masked import Example, MaskedNetwork, Masker
+    from outfold.training.device import hardware
+
+    def batch_of(row):
+        return torch.tensor(row[None], device=hardware().device).long()
 
     backbone = Backbone(with_head(checkpoint(kind), tmp_path / kind), kind)
     masker = Masker(backbone.tokenizer)
     items = backbone.tokenize([["great w1 w2 w3 w4 w5 w6 w7 w8 w9 fine dull"], ["poor w2"]], 32)
     examples, network = [Example(item, seed) for seed, item in enumerate(items)], MaskedNetwork(backbone, masker)
-    batch = network.train().collate(examples)
+    batch = network.to(hardware().device).train().collate(examples)
     for example, loss in zip(examples, network(batch, network.embed(batch)), strict=True):
         hidden, places = masker.apply(example)
         labels = np.full(len(hidden), -100)
         labels[places] = example.tokens.ids[places]
-        expected = network.model(torch.tensor(hidden.ids[None]).long(), labels=torch.tensor(labels[None])).loss
+        expected = network.model(batch_of(hidden.ids), labels=batch_of(labels)).loss
         torch.testing.assert_close(loss, expected, atol=1e-4, rtol=1e-4)
 
 
