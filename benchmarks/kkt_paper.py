@@ -29,6 +29,7 @@ class Run(NamedTuple):
 
 
 PUBLISHED = {"baseline": 67.4, "kkt": 69.3, "knowledge": 67.9}  # Dev accuracy.
+VARIANTS = [*PUBLISHED, "duma", "key_turns"]
 FIGURES = {
     "Figure 2: with and without knowledge": {
         "KKT": [Run("kkt", turns) for turns in (2, 6, 10)],
@@ -87,7 +88,7 @@ def show_table(right: dict[Run, np.ndarray], options: argparse.Namespace) -> Non
             ", ".join(f"{100 * score:.1f}" for score in answers.mean(1)),
             f"{100 * answers.mean():.1f}",
             paired_interval(answers.mean(0) - by_seed["baseline"].mean(0), dialogues),
-            str(PUBLISHED[variant]),
+            str(PUBLISHED.get(variant, "")),
         )
         for variant, answers in by_seed.items()
     ]
@@ -110,7 +111,7 @@ def main() -> None:
     parser.add_argument("--input", type=Path)
     parser.add_argument("--workdir", type=Path, default=Path())
     parser.add_argument("--seeds", type=int, default=3, help="for each row of the table")
-    parser.add_argument("--variants", nargs="+", choices=PUBLISHED, default=list(PUBLISHED), help="the table's rows")
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(PUBLISHED), help="the table's rows")
     parser.add_argument("--workers", type=int, default=1, help="runs at once; one does not fill a large GPU")
     parser.add_argument("--figures", type=Path, help="a PNG file to draw the figures in, from one seed")
     parser.add_argument(
