@@ -3,6 +3,7 @@
 import gc
 import json
 import shutil
+import sys
 import weakref
 from importlib.util import find_spec
 
@@ -267,7 +268,8 @@ def test_a_model_too_large_for_the_memory_is_refused_unread(decoder, language_mo
         decoder(folder=folder).check()
 
 
-def test_a_run_covers_every_target_and_predicts_again_from_its_weights(project, language_model):
+def test_a_run_covers_every_target_and_predicts_again_from_its_weights(project, language_model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "bitsandbytes", None)  # Kaggle's image lacks it, and LoRA alone must not ask.
     keys = {"model": "decoder", "backbone": language_model(), "layers": [1, 3]}
     members = member("llm", lora=4, lr=5e-3, head_lr=5e-3, **keys) + member("asked", epochs=0, targets=["mood"], **keys)
     project.configure(members, HEAD.replace("count = 3", "count = 2"))

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from outfold import config
+from outfold.config.member import EXTRA_OF
 from outfold.errors import OutfoldError
 from outfold.training.gpu import has_gpu_driver
 
@@ -35,7 +36,7 @@ def _extras_of(competition: config.Competition, profile: str | None, members: st
     chosen = [profile] if profile in profiles else defaults
     names = members.split(",") if members else [name for own in chosen for name in profiles[str(own)].members]
     known = [competition.members[name] for name in map(str.strip, names) if name in competition.members]
-    return {extra for member in known for extra in member.extras()}
+    return {EXTRA_OF[library] for member in known for library in member.libraries()}
 
 
 if __name__ == "__main__":

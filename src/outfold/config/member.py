@@ -9,6 +9,18 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveI
 from outfold.tasks.base import Task, Unit
 from outfold.validation import Probability, Strict, Strings
 
+# For each optional library, the extra of this package that installs it.
+EXTRA_OF = {
+    "accelerate": "decoder",
+    "bitsandbytes": "decoder",
+    "ekphrasis": "cleaning",
+    "keras": "bilstm",
+    "lightgbm": "lightgbm",
+    "peft": "decoder",
+    "simpletransformers": "simpletransformers",
+    "symspellpy": "cleaning",
+}
+
 
 class Need(NamedTuple):
     """One thing that must be there before a member can train."""
@@ -112,9 +124,9 @@ class Member(Strict):
         """The settings that name a data file."""
         return {"glove": self.glove} if self.clean == "spelling" else {}
 
-    def extras(self) -> set[str]:
-        """The optional parts of the package that this member needs."""
-        return set() if self.clean == "none" else {"cleaning"}
+    def libraries(self) -> set[str]:
+        """The optional libraries that this member imports. Each is a key of EXTRA_OF."""
+        return set() if self.clean == "none" else {"ekphrasis", "symspellpy"}
 
     def teachers(self) -> list[str]:
         """The members or profiles whose predictions it learns from."""

@@ -40,8 +40,7 @@ except (OutfoldError, OSError) as error:
     sys.exit(getattr(error, "exit_code", InputError.exit_code))
 print(f"Wrote {sys.argv[2]}")
 '''
-# By extra: what a member needs in order to predict, and Kaggle's image lacks.
-_NOT_ON_KAGGLE = {"cleaning": "ekphrasis and symspellpy", "simpletransformers": "simpletransformers"}
+_NOT_ON_KAGGLE = {"bitsandbytes", "ekphrasis", "simpletransformers", "symspellpy"}  # Libraries that its image lacks.
 
 
 def export(ensemble: Ensemble, folder: Path, test: Path, account: Account, rows: int, half: bool) -> str:
@@ -80,9 +79,8 @@ def _note_limits(ensemble: Ensemble, half: bool) -> None:
             "With --half, the weights that have 32 bits take half the room."
         )
     for factory in ensemble.factories:
-        lacking = [_NOT_ON_KAGGLE[extra] for extra in sorted(factory.settings.extras() & _NOT_ON_KAGGLE.keys())]
-        for packages in lacking + ["bitsandbytes"] * (getattr(factory.settings, "bits", None) in (4, 8)):
-            console.note(f"{factory.name} needs {packages}. On Kaggle, add that to the notebook's dependencies.")
+        if lacking := " and ".join(sorted(factory.settings.libraries() & _NOT_ON_KAGGLE)):
+            console.note(f"{factory.name} needs {lacking}. On Kaggle, add that to the notebook's dependencies.")
 
 
 def _pack(ensemble: Ensemble, folder: Path, half: bool) -> dict[str, Any]:

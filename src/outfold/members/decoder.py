@@ -70,8 +70,9 @@ class DecoderSettings(FineTunedSettings, CuttingSettings):
             return "its prompt needs {options}. Add it." if has_options else "its rows have no {options}. Remove it."
         return super().problem_with(tasks)
 
-    def extras(self) -> set[str]:
-        return super().extras() | ({"decoder"} if self.bits < 16 or (self.lora and self.epochs) else set())
+    def libraries(self) -> set[str]:
+        for_lora = {"peft"} if self.lora and self.epochs else set()
+        return super().libraries() | for_lora | ({"accelerate", "bitsandbytes"} if self.bits < 16 else set())
 
 
 class Decoder(OnBackbone, Neural):

@@ -46,8 +46,8 @@ class FineTunedSettings(PretrainedSettings, Recipe):
     layer_decay: float = Field(1.0, gt=0, le=1)
     start_from: str | None = None
 
-    def extras(self) -> set[str]:
-        return super().extras() | ({"decoder"} if self.lora and self.epochs else set())
+    def libraries(self) -> set[str]:
+        return super().libraries() | ({"peft"} if self.lora and self.epochs else set())
 
     def starts_from(self) -> list[str]:
         return [self.start_from] if self.start_from else []

@@ -27,8 +27,8 @@ class TreeSettings(Member):
             raise ValueError("only the training file has oofs; remove extra_data, pseudo_labels and distil")
         return self
 
-    def extras(self) -> set[str]:
-        return super().extras() | {"lightgbm"}
+    def libraries(self) -> set[str]:
+        return super().libraries() | {"lightgbm"}
 
     def needs(self) -> list[Need]:
         return [*super().needs(), *(Need("oofs", name) for name in self.oofs)]

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from outfold.config import Custom, Member
-from outfold.config.member import Need
+from outfold.config.member import EXTRA_OF, Need
 from outfold.data.cleaning import clean_texts
 from outfold.data.dataset import Rows
 from outfold.data.text import Text
@@ -27,12 +27,6 @@ from outfold.tasks import Task
 from outfold.training.recipe import Recipe
 from outfold.validation import validate
 
-_EXTRAS = {
-    "cleaning": ("ekphrasis", "symspellpy"),
-    "bilstm": ("keras",),
-    "decoder": ("peft", "bitsandbytes", "accelerate"),
-    "simpletransformers": ("simpletransformers",),
-}
 # Settings that choose jobs or rows, whose hashes cover them.
 _CHOOSE_JOBS = {
     "seeds",
@@ -86,9 +80,11 @@ class ModelFactory:
 
     def check(self, cache: Path) -> None:
         """Raise InputError for whatever would stop it from training."""
-        for extra in self.settings.extras():
-            if not all(map(importlib.util.find_spec, _EXTRAS.get(extra, [extra]))):
-                raise InputError(f'It needs the {extra} extra. In the outfold folder, run: pip install ".[{extra}]"')
+        for library in sorted(self.settings.libraries()):
+            if not importlib.util.find_spec(library):
+                raise InputError(
+                    f'It needs {library}. In the outfold folder, run: pip install ".[{EXTRA_OF[library]}]"'
+                )
         self.model(cache).check()
 
     def model(self, cache: Path) -> Model:

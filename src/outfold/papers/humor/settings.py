@@ -30,8 +30,8 @@ class BiLSTMSettings(Recipe):
     def data_files(self) -> dict[str, str]:
         return {"glove": self.glove}
 
-    def extras(self) -> set[str]:
-        return super().extras() | {"bilstm"}
+    def libraries(self) -> set[str]:
+        return super().libraries() | {"keras"}
 
 
 class SimpleTransformersSettings(PretrainedSettings):
@@ -52,5 +52,5 @@ class SimpleTransformersSettings(PretrainedSettings):
             return "simpletransformers cannot weight rows. Remove weight_column and balance_classes, or use an encoder."
         return super().problem_with(tasks)
 
-    def extras(self) -> set[str]:
-        return super().extras() | {"simpletransformers"}
+    def libraries(self) -> set[str]:
+        return super().libraries() | {"simpletransformers"}
