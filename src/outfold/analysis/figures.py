@@ -80,7 +80,7 @@ def target_figure(scorer: Scorer, values: Any, threshold: float | None) -> str:
     if task.unit != "token" and isinstance(task.head, Softmax):
         right, said = wanted.argmax(1), values.argmax(1)
         _calibration(axes[1], values.max(1), said == right)
-        axes[2].pcolormesh(metrics.confusion(right, said, task.width)[:40, :40], cmap="Blues", vmin=0)
+        axes[2].pcolormesh(metrics.confusion(right, said, task.width)(None)[:40, :40], cmap="Blues", vmin=0)
         axes[2].set(title="Confusion", xlabel="predicted class", ylabel="true class", xticks=[], yticks=[])
         axes[2].invert_yaxis()
     elif is_one_bit:

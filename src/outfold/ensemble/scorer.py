@@ -33,7 +33,7 @@ class Scorer:
     @property
     def perfect(self) -> Any:
         """The truth in the form of a prediction."""
-        return self.task.as_prediction(self.truth, self.task.first_texts(self.table))
+        return self.task.perfect(self.truth, self.table)
 
     def score(self, answers: Any) -> float:
         return self.task.score(self.truth, answers, self.table)

@@ -5,11 +5,14 @@ could read that mean back with a negative slope, and score well on labels that n
 judged only on how predictions vary within each fold.
 """
 
+from typing import Any
+
 import numpy as np
 
 from outfold.ensemble.rule import ByMember, Stacker, design
 from outfold.ensemble.scorer import Scorer
 from outfold.members.logistic import logistic_regression
+from outfold.tasks import Task
 from outfold.tasks.metrics import hard
 
 _INNER_FOLDS = 3
@@ -19,10 +22,10 @@ _MOST_INPUTS = 200
 
 def levelled(values: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """The values, shifted so that every fold has the same mean."""
-    shifted = values + values.mean(0)
-    for fold in np.unique(folds):
-        shifted[folds == fold] -= values[folds == fold].mean(0)
-    return shifted
+    names, places = np.unique(folds, return_inverse=True)
+    is_in = places == np.arange(len(names))[:, None]  # (folds, rows)
+    means = (is_in / is_in.sum(1, keepdims=True)) @ values
+    return values + (values.mean(0) - means)[places]
 
 
 def fit_with_trial(scorer: Scorer, predictions: ByMember, folds: np.ndarray) -> tuple[Stacker, np.ndarray] | None:
@@ -35,28 +38,34 @@ def fit_with_trial(scorer: Scorer, predictions: ByMember, folds: np.ndarray) -> 
     features = levelled(design(task, predictions, inputs), folds)
     if features.shape[1] > min(_MOST_INPUTS, len(folds) / _ROWS_AN_INPUT):
         return None
-    values = np.empty(predictions[inputs[0][0]][task.name].shape)
+    values, model = np.empty(predictions[inputs[0][0]][task.name].shape), _model(task)
     for part in np.unique(inner):
         held = inner == part
-        stacker = _fit(scorer.take(np.flatnonzero(~held)), features[~held], inputs)
+        stacker = _fit(model, scorer.take(np.flatnonzero(~held)), features[~held], inputs)
         if stacker is None:
             return None
         values[held] = stacker.predict(task, features[held])
-    stacker = _fit(scorer, features, inputs)
+    stacker = _fit(model, scorer, features, inputs)
     return (stacker, values) if stacker else None
 
 
-def _fit(scorer: Scorer, features: np.ndarray, inputs: list[tuple[str, str]]) -> Stacker | None:
+def _model(task: Task) -> Any:
     from sklearn.linear_model import Ridge
 
+    if not task.head.gives_probabilities:
+        return Ridge(alpha=10.0)
+    if task.has_columns:
+        return logistic_regression(0.1, solver="lbfgs")
+    # Newton's steps reach the optimum from any start, and in half as many from the last fit's.
+    return logistic_regression(0.1, solver="newton-cholesky", warm_start=True)
+
+
+def _fit(model: Any, scorer: Scorer, features: np.ndarray, inputs: list[tuple[str, str]]) -> Stacker | None:
     task, labels = scorer.task, scorer.truth
     if task.head.gives_probabilities:
         labels = hard(labels) if task.has_columns else labels >= 0.5
         if len(np.unique(labels)) < len(task.classes):
             return None
-        model = logistic_regression(0.1, solver="lbfgs" if task.has_columns else "newton-cholesky")
-    else:
-        model = Ridge(alpha=10.0)
     centre, spread = features.mean(0), features.std(0).clip(1e-6)
     model.fit((features - centre) / spread, labels)
     coefficients = np.atleast_2d(model.coef_) / spread  # (outputs, features)

@@ -72,7 +72,10 @@ class Blend:
         return self.space.groups_of(self.selection.held_out)
 
     def scorer(self, name: str) -> Scorer:
-        return Scorer(self.targets[name], self.rows.labels[name], self.rows.inputs, self.groups)
+        task, cells = self.targets[name], self.rows.inputs
+        if task.unit == "row" and not task.own_functions():  # It reads none, and tuning takes rows hundreds of times.
+            cells = cells[[]]
+        return Scorer(task, self.rows.labels[name], cells, self.groups)
 
     def problem(self, name: str) -> Problem:
         return Problem(self.scorer(name), self.folds, self.part("oof"), self.rows.order)

@@ -167,6 +167,10 @@ class Task(Strict):
         """Labels in the form of a perfect prediction, which is how members get them. `texts` are the first texts."""
         return truth
 
+    def perfect(self, truth: Any, table: pd.DataFrame) -> Any:
+        """`as_prediction` for the rows of a table. Only labels on tokens need its texts."""
+        return self.as_prediction(truth, self.first_texts(table) if self.unit == "token" else ())
+
     def as_truth(self, labels: Any) -> Any:
         """The reverse of `as_prediction`."""
         return labels
@@ -239,7 +243,7 @@ class Task(Strict):
             raise InputError(f"{self.postprocess} has no parameter '{min(unknown)}'. Correct postprocess_ranges.")
         if "metric" not in functions:
             return self
-        perfect = self.as_prediction(truth, self.first_texts(table))
+        perfect = self.perfect(truth, table)
         noise = np.random.default_rng(0).permutation(flat(perfect))
         poor = perfect.like(noise) if isinstance(perfect, Ragged) else noise
         best, worst = (self.score(truth, self.decide(values, {}, table), table) for values in (perfect, poor))
@@ -281,7 +285,7 @@ class Task(Strict):
 
     def constant_answers(self, truth: Any, table: pd.DataFrame) -> list[Any]:
         """Answers for these labelled rows that need no model. The best of them is the baseline."""
-        labels = self.as_prediction(truth, self.first_texts(table))
+        labels = self.perfect(truth, table)
         return [self.decide(np.broadcast_to(labels.mean(0), labels.shape), {}, table)]
 
     # The submission.

@@ -25,7 +25,8 @@ def sweep(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
     thresholds = np.append((np.append(1.0, ranked[ends[:-1]]) + ranked[ends]) / 2, 0.0)
     said = np.append(0, ends + 1)
     hits = np.append(0, np.cumsum(truth[order] >= 0.5)[ends])
-    counts = np.stack([len(truth) - hits[-1] - said + hits, said - hits, hits[-1] - hits, hits], -1).reshape(-1, 2, 2)
+    cells = np.array([[len(truth) - hits[-1] - said + hits, said - hits], [hits[-1] - hits, hits]], float)
+    counts = np.moveaxis(cells, -1, 0)  # With each cell's counts together in memory, sums over cells are far quicker.
     first = int(ranked[0] >= 1)  # No threshold up to 1 says no to a prediction of 1.
     return thresholds[first:], counts[first:]
 

@@ -71,10 +71,10 @@ def f1_of_tallies(tallies: np.ndarray) -> Any:
     return ratio(2 * tallies[0], tallies[1])
 
 
-def confusion(truth: np.ndarray, answers: np.ndarray, size: int, times: np.ndarray | None = None) -> np.ndarray:
-    """Counts with the true class down and the answer across."""
+def confusion(truth: np.ndarray, answers: np.ndarray, size: int) -> Callable[[np.ndarray | None], np.ndarray]:
+    """From how many times each row counts, or None for once, to counts with the truth down and the answer across."""
     cells = truth.astype(int) * size + answers.astype(int)
-    return np.bincount(cells, times, size * size).reshape(size, size).astype(float)
+    return lambda times: np.bincount(cells, times, size * size).reshape(size, size).astype(float)
 
 
 def _accuracy(counts: np.ndarray) -> Any:
@@ -124,8 +124,8 @@ def of_classes(name: str) -> Counted:
 
     def prepare(truth: np.ndarray, answers: np.ndarray) -> Resampler:
         classes = hard(truth)
-        size = int(max(classes.max(), answers.max(), 1)) + 1
-        return lambda times: float(OF_CONFUSION[name](confusion(classes, answers, size, times)))
+        counts = confusion(classes, answers, int(max(classes.max(), answers.max(), 1)) + 1)
+        return lambda times: float(OF_CONFUSION[name](counts(times)))
 
     return Counted(prepare, decided=True)
 
