@@ -5,8 +5,10 @@ python benchmarks/kkt_paper.py --input input --seeds 5 --workers 6
 
 import argparse
 import multiprocessing
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,19 +18,22 @@ from matplotlib.figure import Figure
 from scipy.stats import bootstrap
 
 from outfold import console
+from outfold.data.text import Text
 from outfold.runs.results import Results
 from outfold.runs.workspace import Workspace
 from outfold.workflows import pipeline
 
+KEY_TURNS = 6
+
 
 class Run(NamedTuple):
     variant: str
-    key_turns: int = 6
+    key_turns: int = KEY_TURNS
     facts: int = 30
     seed: int = 0
 
 
-PUBLISHED = {"baseline": 67.4, "kkt": 69.3, "knowledge": 67.9}  # Dev accuracy.
+PUBLISHED = {"baseline": 67.4, "knowledge": 67.9, "kkt": 69.3}  # Dev accuracy.
 VARIANTS = [*PUBLISHED, "duma", "key_turns"]
 FIGURES = {
     "Figure 2: with and without knowledge": {
@@ -63,7 +68,8 @@ def train(options: argparse.Namespace, run: Run) -> np.ndarray:
 
 
 def paired_interval(gains: np.ndarray, dialogues: np.ndarray) -> str:
-    """For the mean of each question's gain, from resampling whole dialogues."""
+    """The mean of each question's gain, with an interval from resampling whole dialogues."""
+    dialogues = np.unique(dialogues, return_inverse=True)[1]
     totals, sizes = np.bincount(dialogues, gains), np.bincount(dialogues)
     drawn = bootstrap(
         (totals, sizes),
@@ -72,12 +78,11 @@ def paired_interval(gains: np.ndarray, dialogues: np.ndarray) -> str:
         method="percentile",
         random_state=0,
     )
-    return "{:+.1f} to {:+.1f}".format(*drawn.confidence_interval)
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(100 * gains.mean(), *drawn.confidence_interval)
 
 
 def show_table(right: dict[Run, np.ndarray], options: argparse.Namespace) -> None:
     dev = Workspace("dream", options.workdir, options.input).data.splits["dev"]
-    dialogues = np.unique([text.parts[0] for text in dev.texts], return_inverse=True)[1]
     by_seed = {  # (seeds, questions)
         variant: np.array([right[Run(variant, seed=seed)] for seed in range(options.seeds)])
         for variant in options.variants
@@ -87,12 +92,24 @@ def show_table(right: dict[Run, np.ndarray], options: argparse.Namespace) -> Non
             variant,
             ", ".join(f"{100 * score:.1f}" for score in answers.mean(1)),
             f"{100 * answers.mean():.1f}",
-            paired_interval(answers.mean(0) - by_seed["baseline"].mean(0), dialogues),
             str(PUBLISHED.get(variant, "")),
         )
         for variant, answers in by_seed.items()
     ]
-    console.table("Dev accuracy", ("variant", "by seed", "mean", "against the baseline", "the paper"), rows)
+    console.table("Dev accuracy", ("variant", "by seed", "mean", "the paper"), rows)
+    show_changes({variant: answers.mean(0) for variant, answers in by_seed.items()}, dev.texts)
+
+
+def show_changes(right: dict[str, np.ndarray], texts: Sequence[Text]) -> None:
+    """Each variant against each one before it. In a short dialogue all turns are key turns, so it stands apart."""
+    dialogues = np.array([text.parts[0] for text in texts])
+    is_long = np.array([len(text.turns) > KEY_TURNS for text in texts])
+    slices = {"all questions": slice(None), f"up to {KEY_TURNS} turns": ~is_long, "longer dialogues": is_long}
+    rows = [
+        (new, old, *(paired_interval((right[new] - right[old])[own], dialogues[own]) for own in slices.values()))
+        for old, new in combinations(right, 2)
+    ]
+    console.table("Changes in dev accuracy", ("variant", "against", *slices), rows)
 
 
 def draw_figures(right: dict[Run, np.ndarray], path: Path) -> None:
