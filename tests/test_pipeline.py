@@ -226,3 +226,11 @@ for stage in ("blend", "submit", "report"):
 assert "torch" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_gpus_default_profile_is_named_when_it_lacks_its_dev_file(project, monkeypatch):
+    monkeypatch.setattr("outfold.runs.selection.has_usable_gpu", lambda: True)
+    profiles = '[profiles]\nquick = ["tfidf"]\nfull = { members = ["tfidf"], protocol = "folds+dev" }\n'
+    project.configure(LINEAR + profiles, HEAD.replace('dev = "dev.csv"', ""))
+    assert "the profile full has the protocol 'folds+dev'" in project.refusal()
+    project.run("folds", "--profile", "quick")

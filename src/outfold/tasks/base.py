@@ -210,7 +210,8 @@ class Task(Strict):
             columns.append(values)
         return np.column_stack(columns) if self.has_columns else columns[0]
 
-    # Deciding and scoring. `table` holds the rows' own cells, without their labels.
+    # Deciding and scoring. `table` holds the rows' own cells, without their labels. While blending it has no columns
+    # if the unit is the row and the user has no function of their own, since nothing reads them then.
 
     @classmethod
     def built_in_metric(cls, name: str) -> Metric | None:
