@@ -70,7 +70,7 @@ def blend(scratch):
     for rows in (8000, 80_000, 800_000):
         folder = scratch / f"blend{rows}"
         truth = competition(folder, rows).drop(columns="id").add_prefix("pred_")
-        outfold(f"folds, {rows:,} rows", folder, "folds", "c.toml", *QUICK)
+        outfold(f"folds, {rows:,} rows", folder, "folds", "c.toml")
         noisy = (truth.fillna(0.5) + random.normal(0, 0.6, truth.shape) for _ in range(10))
         members = store_members(folder, (said.clip(0.01, truth.max() - 0.01, axis=1) for said in noisy))
         outfold(f"blend, submit and report: 10 members, {rows:,} rows", folder, "run", "c.toml", "--members", members)

@@ -152,7 +152,7 @@ def set_up():
         cached={"model": "encoder", "backbone": backbone, "layers": [8, 9], "epochs": 3, "lr": 5e-4},
         int8={"like": "cached", "int8": True},
     )
-    outfold("folds", "--profile", "quick")  # A GPU's default is `full`, which needs dev.
+    outfold("folds")
     work("hardware")
 
 

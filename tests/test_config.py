@@ -28,7 +28,7 @@ from outfold.tasks import KINDS
 )
 def test_a_bad_setting_is_named_with_its_remedy(project, members, words):
     project.configure(members)
-    message = project.refusal()
+    message = project.refusal("run")
     assert all(word in message for word in words), message
     assert not (project.root / "folds").exists()
 

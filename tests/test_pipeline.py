@@ -232,5 +232,5 @@ def test_a_gpus_default_profile_is_named_when_it_lacks_its_dev_file(project, mon
     monkeypatch.setattr("outfold.runs.selection.has_usable_gpu", lambda: True)
     profiles = '[profiles]\nquick = ["tfidf"]\nfull = { members = ["tfidf"], protocol = "folds+dev" }\n'
     project.configure(LINEAR + profiles, HEAD.replace('dev = "dev.csv"', ""))
-    assert "the profile full has the protocol 'folds+dev'" in project.refusal()
-    project.run("folds", "--profile", "quick")
+    assert "the profile full has the protocol 'folds+dev'" in project.refusal("run")
+    project.run("folds")

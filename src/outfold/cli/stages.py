@@ -36,7 +36,10 @@ def _stage_command(stage: str) -> Callable[..., None]:
         from outfold.workflows import pipeline
 
         options = pipeline.Options(profile, names(members), download, input, workdir, ray)
-        pipeline.run(competitions or [], options, [stage])
+        if stage == "folds" and not profile and not members:
+            pipeline.write_folds(competitions or [], options)
+        else:
+            pipeline.run(competitions or [], options, [stage])
 
     return command
 

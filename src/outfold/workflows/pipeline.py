@@ -51,7 +51,7 @@ def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) 
     work = [(space, space.select(options.profile, options.members)) for space in choose(names, options)]
     for space, selection in work:
         if options.download:
-            _download(space, selection)
+            _download(space, selection.profile.members)
         submission.submission_form(space)  # Reads and checks every file, before hours are spent on any competition.
     lost: list[str] = []
     for space, selection in work:
@@ -59,6 +59,17 @@ def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) 
         lost += [name for name, cause in left_out.items() if cause != NO_TIME]
     if lost:
         raise OutfoldError(f"This run lost {', '.join(lost)}, for the causes above. Run it again to retry.")
+
+
+def write_folds(names: Sequence[str], options: Options) -> None:
+    """The first stage by itself. It uses no member, so it chooses no profile."""
+    for space in choose(names, options):
+        if options.download:
+            _download(space, [])
+        submission.submission_form(space)
+        with space.exclusive():
+            space.store_folds()
+        _show_folds(space)
 
 
 def run_stages(
@@ -81,8 +92,7 @@ def _run(
     files = []
     space.store_folds()
     if "folds" in stages:
-        sizes = ", ".join(f"{(space.folds == fold).sum():,}" for fold in range(space.competition.folds.count))
-        console.out.print(f"{space.root / 'folds' / space.name}.csv: folds of {sizes} rows\n")
+        _show_folds(space)
     if "audit" in stages or "train" in stages:
         plan = Plan(space, selection)
         todo = train.check(plan)
@@ -108,6 +118,11 @@ def _run(
     for file in files:
         console.out.print(f"Wrote {file}")
     return blend.left_out
+
+
+def _show_folds(space: Workspace) -> None:
+    sizes = ", ".join(f"{(space.folds == fold).sum():,}" for fold in range(space.competition.folds.count))
+    console.out.print(f"{space.root / 'folds' / space.name}.csv: folds of {sizes} rows\n")
 
 
 def _show_cost(forecast: Forecast) -> None:
@@ -136,10 +151,11 @@ def _audit(plan: Plan) -> None:
     console.table("Audit", ("check", "finding"), findings.items())
 
 
-def _download(space: Workspace, selection: Selection) -> None:
+def _download(space: Workspace, names: Sequence[str]) -> None:
+    """Fetch the competition's files, and those that these members need."""
     competition = space.competition
     own = competition.files.model_dump().values()
-    members = [competition.members[name] for name in selection.profile.members if name in competition.members]
+    members = [competition.members[name] for name in names if name in competition.members]
     needed = {need.name for member in members for need in member.needs() if need.kind in ("file", "rows")}
     for name, source in competition.downloads.items():
         if name in own:
