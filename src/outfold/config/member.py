@@ -98,7 +98,8 @@ class Member(Strict):
     def needs(self) -> list[Need]:
         """All that it depends on besides the rows. This list orders training, and says what export and Ray carry."""
         in_texts = [column for template in self.text for column in template_columns(template)]
-        columns = dict.fromkeys([*in_texts, *self.numeric, *self.categorical, *self.columns])
+        together = filter(None, [self.read_together_by()])
+        columns = dict.fromkeys([*in_texts, *self.numeric, *self.categorical, *self.columns, *together])
         return [
             *(Need("column", column) for column in columns),
             *(Need("rows", name) for name in (*self.extra_data, *self.unlabelled)),
@@ -114,6 +115,10 @@ class Member(Strict):
 
     def problem_with(self, tasks: Sequence[Task]) -> str | None:
         """Why these settings do not suit these targets, with the remedy."""
+        return None
+
+    def read_together_by(self) -> str | None:
+        """The column, if there is one, whose rows with one value its model must be given together."""
         return None
 
     def backbones(self) -> dict[str, str]:

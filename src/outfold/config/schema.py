@@ -40,6 +40,10 @@ class Folds(Strict):
             raise ValueError("the folds follow either column or time; remove one")
         return self
 
+    def keeps_together(self, column: str) -> bool:
+        """Whether all rows with one value in that column are sure to be in one fold."""
+        return self.group == column and not self.column and not self.time
+
     @property
     def columns(self) -> list[str]:
         """The columns of the training file that the folds depend on."""
@@ -110,6 +114,11 @@ class Competition(Strict):
             _require(f"members.{name}.start_from", member.starts_from(), self.members)
             stacked = [need.name for need in member.needs() if need.kind == "oofs"]
             _require(f"members.{name}.oofs", stacked, self.members)
+            if (column := member.read_together_by()) and not self.folds.keeps_together(column):
+                raise ValueError(
+                    f"members.{name} reads the rows of one {column} together, which leaks labels unless they are in "
+                    f'one fold; under [folds], set group = "{column}" and neither column nor time'
+                )
             for task in covered.values():
                 if not member.can_learn(task):
                     able = [

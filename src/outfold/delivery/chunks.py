@@ -36,25 +36,32 @@ def predict_members(
     A member that reads others' predictions comes after them in `factories`. Rows that make one chunk use `cache`,
     if there is one. All others use a temporary folder.
     """
-    chunks = _cut(rows)
     predictions: dict[str, Values] = {}
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
     for group in _by_backbone(factories):
+        chunks = _cut(rows, group[0].settings.read_together_by())
         with nullcontext(cache) if cache and len(chunks) == 1 else tempfile.TemporaryDirectory(dir=cache) as folder:
             predictions |= _predict_group(group, folders, rows, chunks, Path(folder), predictions)
         gc.collect()  # This group's weights must be gone before the next group's arrive.
     return predictions
 
 
-def _cut(rows: Rows) -> list[np.ndarray]:
-    """Each chunk's rows. A text is read once for each of its options."""
+def _cut(rows: Rows, together_by: str | None) -> list[np.ndarray]:
+    """Each chunk's rows. Those with one value in the column `together_by` share a chunk."""
+    # A text is read once for each of its options.
     sizes = [
         _ROW_CHARACTERS + sum(map(len, text.parts)) * max(len(text.options), 1) + sum(map(len, text.options))
         for text in rows.texts
     ]
-    starts = np.flatnonzero(np.diff(np.cumsum(sizes) // CHUNK_CHARACTERS)) + 1
-    return np.split(np.arange(len(rows)), starts)
+    leader = np.arange(len(rows))  # The first row of each row's group.
+    if together_by:
+        cells = rows.inputs[together_by].to_numpy(object)
+        _, first, group = np.unique(cells, return_index=True, return_inverse=True)
+        leader = np.where(cells == "", leader, first[group])
+    chunk = (np.cumsum(np.bincount(leader, sizes)) // CHUNK_CHARACTERS)[leader]
+    order = np.argsort(chunk, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(chunk[order])) + 1)
 
 
 def _by_backbone(factories: Sequence[ModelFactory]) -> list[list[ModelFactory]]:
@@ -93,8 +100,10 @@ def _predict_group(
             else:
                 for file in _files_under(cache) - lasting:
                     file.unlink()
+    back = np.argsort(np.concatenate(chunks))
     return {
-        member: {name: concatenate([part[name] for part in own]) for name in own[0]} for member, own in parts.items()
+        member: {name: concatenate([part[name] for part in own])[back] for name in own[0]}
+        for member, own in parts.items()
     }
 
 

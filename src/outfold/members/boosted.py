@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic import model_validator as validator
 
@@ -21,8 +22,9 @@ from outfold.files import json_bytes, read_json
 from outfold.members.base import Training, WithOofs, labelled
 from outfold.members.frozen import Frozen, FrozenSettings
 from outfold.members.shallow import Shallow
+from outfold.members.siblings import Neighbourhood, Siblings, find_siblings, own_text
 from outfold.members.trees import TREES_FILE, TreeSettings
-from outfold.tasks import Task, Values
+from outfold.tasks import Values
 from outfold.tasks.heads import Softmax
 
 _WATCHED_SHARE = 0.2
@@ -35,6 +37,7 @@ class LightGBMSettings(TreeSettings):
     may_be_constant = True
 
     text_statistics: bool = True
+    siblings: str | None = None
     backbone: str | None = None
     layer: PositiveInt | None = None
     max_length: int = Field(256, ge=8)
@@ -50,9 +53,14 @@ class LightGBMSettings(TreeSettings):
             raise ValueError("it has no features; add numeric, categorical, a backbone, oofs or text_statistics")
         if not self.backbone and (self.layer or self.int8):
             raise ValueError("layer and int8 need a backbone; add one")
+        if self.siblings and not self.oofs:
+            raise ValueError("siblings compares other members' predictions; name them in oofs")
         if self.oofs and self.loss == "mae":
             raise ValueError('LightGBM cannot keep trees on oofs honest under mae; use loss = "huber"')
         return self
+
+    def read_together_by(self) -> str | None:
+        return self.siblings
 
     def backbones(self) -> dict[str, str]:
         return {"backbone": self.backbone} if self.backbone else {}
@@ -62,6 +70,16 @@ class Row(NamedTuple):
     categories: tuple[str, ...]
     numbers: np.ndarray
     pooled: np.ndarray | None
+    siblings: Siblings | None
+
+
+class Output(NamedTuple):
+    """One column of a target's predictions, and what its trees read."""
+
+    target: str
+    column: int
+    features: np.ndarray  # (rows, features): categories first, and those made from OOFs last.
+    rising: int  # How many are made from OOFs.
 
 
 class LightGBM(Shallow):
@@ -78,14 +96,23 @@ class LightGBM(Shallow):
             self._frozen().check()
 
     def cut(self, texts: Sequence[Text]) -> tuple[int, int] | None:
-        return self._frozen().cut(texts) if self.settings.backbone else None
+        return self._frozen().cut(self._for_backbone(texts)) if self.settings.backbone else None
+
+    def _for_backbone(self, texts: Sequence[Text]) -> Sequence[Text]:
+        return [own_text(text, self.settings.siblings) for text in texts] if self.settings.siblings else texts
 
     def prepare(self, texts: Sequence[Text]) -> list[Row]:
-        pooled: Sequence[Any] = self._frozen().prepare(texts) if self.settings.backbone else [None] * len(texts)
-        statistics = (text_statistics(text.parts) if self.settings.text_statistics else [] for text in texts)
+        settings = self.settings
+        pooled = np.array(self._frozen().prepare(self._for_backbone(texts))) if settings.backbone else None
+        siblings = find_siblings(texts, settings.siblings, pooled) if settings.siblings else None
         return [
-            Row(text.categories, np.array([*text.numbers, *own], float), states)
-            for text, own, states in zip(texts, statistics, pooled, strict=True)
+            Row(
+                text.categories,
+                np.array([*text.numbers, *(text_statistics(text.parts) if settings.text_statistics else [])], float),
+                None if pooled is None else pooled[place],
+                None if siblings is None else siblings[place],
+            )
+            for place, text in enumerate(texts)
         ]
 
     def fit(self, items: Sequence[Any], labels: Values, training: Training) -> None:
@@ -100,19 +127,22 @@ class LightGBM(Shallow):
             analysis = PCA(min(self.settings.components, *pooled.shape), random_state=0).fit(pooled)
             self.arrays = {"centre": analysis.mean_, "components": analysis.components_}
         weights = np.ones(len(items)) if training.weights is None else training.weights
-        for name, output, features in self._features(items):
-            known = labelled(labels[name])
-            wanted = labels[name].reshape(len(items), -1)[known, output]
-            self.trees[name].append(self._grow(self.targets[name], features[known], wanted, weights[known], training))
+        groups = np.array([row.siblings.group if row.siblings else place for place, row in enumerate(rows)])
+        for output in self._outputs(items):
+            values = labels[output.target]
+            known = labelled(values)
+            counted = _shuffled(known[weights[known] > 0], groups, training.seed)
+            wanted = values.reshape(len(items), -1)[:, output.column]
+            self.trees[output.target].append(self._grow(output, wanted, weights, counted, training.seed))
 
-    def _grow(self, task: Task, features: np.ndarray, wanted: np.ndarray, weights: Any, training: Training) -> str:
-        """The trees of one output. Early stopping watches a slice of the training rows, never the held-out fold."""
+    def _grow(self, output: Output, wanted: np.ndarray, weights: np.ndarray, counted: np.ndarray, seed: int) -> str:
+        """The trees of one output, from the rows `counted`. Early stopping watches the first of those."""
         import lightgbm
 
-        settings = self.settings
-        parameters = settings.parameters(training.seed, features.shape[1], len(settings.oofs)) | {
+        settings, task, features = self.settings, self.targets[output.target], output.features
+        parameters = settings.parameters(seed, features.shape[1], output.rising) | {
             "objective": "cross_entropy" if task.head.gives_probabilities else settings.loss,  # It takes soft labels.
-            "alpha": wanted.std() or 1.0,  # Where huber turns from squares to distances.
+            "alpha": wanted[counted].std() or 1.0,  # Where huber turns from squares to distances.
         }
 
         def dataset(rows: np.ndarray, reference: Any = None) -> Any:
@@ -121,7 +151,6 @@ class LightGBM(Shallow):
                 features[rows], wanted[rows], reference, weights[rows], categorical_feature=categorical
             )
 
-        counted = np.random.default_rng(training.seed).permutation(np.flatnonzero(weights > 0))
         watched, rest = np.split(counted, [round(_WATCHED_SHARE * len(counted))])
         rounds = settings.rounds
         if settings.patience and len(watched):
@@ -133,14 +162,13 @@ class LightGBM(Shallow):
         import lightgbm
 
         outputs = {name: np.empty((len(items), task.width)) for name, task in self.targets.items()}
-        for name, output, features in self._features(items):
-            raw = lightgbm.Booster(model_str=self.trees[name][output]).predict(features, raw_score=True)
+        for name, column, features, _ in self._outputs(items):
+            raw = lightgbm.Booster(model_str=self.trees[name][column]).predict(features, raw_score=True)
             # Each class was learned against the rest. A softmax of their logarithms scales them to add up to 1.
-            outputs[name][:, output] = -np.logaddexp(0, -raw) if isinstance(self.targets[name].head, Softmax) else raw
+            outputs[name][:, column] = -np.logaddexp(0, -raw) if isinstance(self.targets[name].head, Softmax) else raw
         return {name: task.link(outputs[name]) for name, task in self.targets.items()}
 
-    def _features(self, items: Sequence[Any]) -> Iterator[tuple[str, int, np.ndarray]]:
-        """For each target and output, the (rows, features) that its trees read: categories first, and OOFs last."""
+    def _outputs(self, items: Sequence[Any]) -> Iterator[Output]:
         rows = _own_rows(items)
         codes = [{value: code for code, value in enumerate(values)} for values in self.categories]
         coded = [[own.get(value, np.nan) for own, value in zip(codes, row.categories, strict=True)] for row in rows]
@@ -148,12 +176,14 @@ class LightGBM(Shallow):
         if self.settings.backbone:
             pooled = np.array([row.pooled for row in rows], float)
             blocks.append((pooled - self.arrays["centre"]) @ self.arrays["components"].T)
-        shared = np.hstack(blocks)
+        near = Neighbourhood([row.siblings for row in rows if row.siblings]) if self.settings.siblings else None
+        shared = np.hstack([*blocks, near.standing()] if near else blocks)
         for name, task in self.targets.items():
             oofs = np.array([item.oofs[name] for item in items]) if self.settings.oofs else None
-            for output in range(task.width):
-                # The OOFs are (rows, members, width).
-                yield name, output, shared if oofs is None else np.hstack([shared, oofs[:, :, output]])
+            for column in range(task.width):
+                said = np.empty((len(rows), 0)) if oofs is None else oofs[:, :, column]  # (rows, members)
+                rising = np.hstack([said, near.opinions(said)]) if near else said
+                yield Output(name, column, np.hstack([shared, rising]), rising.shape[1])
 
     def save(self, folder: Path) -> None:
         super().save(folder)
@@ -163,6 +193,12 @@ class LightGBM(Shallow):
         super().load(folder)
         stored = read_json(folder / TREES_FILE)
         self.categories, self.trees = stored["categories"], stored["trees"]
+
+
+def _shuffled(rows: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """In a random order, with each group's side by side. Early stopping then sees if trees learn groups by heart."""
+    rows = np.random.default_rng(seed).permutation(rows)
+    return rows[np.argsort(pd.factorize(groups[rows])[0], kind="stable")]
 
 
 def _own_rows(items: Sequence[Any]) -> list[Row]:
