@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import LINEAR, member, reviews
+from helpers import HEAD, LINEAR, member, reviews
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -105,6 +105,28 @@ def test_a_pair_is_read_in_both_orders_and_codes_go_to_the_trees(project, third,
     assert plan.members["deberta-large-19"].get("text") == read
     pytest.importorskip("lightgbm")
     assert plan.members["trees"].get("categorical") == categories
+
+
+@pytest.mark.parametrize(
+    ("in_train", "in_test", "test_rows", "seconds", "siblings", "backbone"),
+    [
+        (10, 8, 240, 7200, "text", "sentence-transformers/all-MiniLM-L6-v2"),
+        (10, 8, 240, 45, "text", None),
+        (10, 1, 20, 45, "text", None),  # A placeholder.
+        (20, 5, 240, 7200, None, None),  # The trees would learn from more siblings than new rows have.
+        (2, 2, 240, 7200, None, None),
+    ],
+)
+def test_trees_compare_a_querys_many_candidates(project, in_train, in_test, test_rows, seconds, siblings, backbone):
+    pytest.importorskip("lightgbm")
+    for name, rows, size in (("train", 240, in_train), ("test", test_rows, in_test)):
+        table = reviews(rows, prefix=name).rename(columns={"text": "reply"})
+        project.save(f"{name}.csv", table.assign(text=[f"what is {name} {row // size}" for row in range(rows)]))
+    head = HEAD.replace('text = "text"', 'text = ["text", "reply"]').replace('dev = "dev.csv"', "")
+    project.configure(LINEAR, head.replace("count = 3", 'group = "text"'))
+    space = Workspace(project.toml, project.root)
+    trees = plan_members(space.competition, space.data, seconds, CPU, project.root).members["trees"]
+    assert (trees.get("siblings"), trees.get("backbone")) == (siblings, backbone)
 
 
 def test_unread_columns_and_a_shared_context_cost_nothing():

@@ -24,6 +24,7 @@ from outfold.runs.workload import Workload, workload_of
 Members = dict[str, dict[str, Any]]  # As the TOML file has them.
 _PLANNED_SHARE = 0.9  # Of the budget. The rest is for the error of the estimate.
 _MOST_CPU_MEMORY = 10e9  # Bytes. Python and the tables come on top.
+_PLACEHOLDER_ROWS = 200
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 _CODE = re.compile(r"[A-Za-z]+[-_]?\d[\w.-]*")
 _ENGLISH = re.compile(r"the|and|of|to|is|you|that|it|for|with|was|this|are|have|not|be|my|what|at|i")
@@ -47,6 +48,7 @@ class Planner:
     family: str  # A key of `recipes.BACKBONES`.
     members: Members
     codes: Sequence[str] = ()  # Text columns beside a pair that hold codes, such as A47. A backbone cannot read them.
+    siblings: str | None = None  # A text column whose values each come with many rows, as a query does.
 
     def costs(self) -> dict[str, cost.Cost]:
         settings = {name: self.settings(keys) for name, keys in self.members.items()}
@@ -73,16 +75,28 @@ class Planner:
         can_stack = find_spec("lightgbm") and self.work.outputs <= recipes.MOST_TREE_OUTPUTS
         stacks = recipes.STACKS.get(self._sort, {}) if can_stack else {}
 
-        categories = {"categorical": list(self.codes)} if self.codes else {}
-
         def stacked(plan: Planner) -> Planner:
-            on_top = {name: keys | categories | {"oofs": list(plan.members)} for name, keys in stacks.items()}
+            oofs = {"oofs": list(plan.members)}
+            on_top = {name: self._trees(keys | oofs) for name, keys in stacks.items()}
             return replace(self, members=plan.members | on_top)
 
         if not stacked(self).fits():
             return self._with_backbones()
         aside = sum(own.seconds for name, own in stacked(self).costs().items() if name in stacks)
         return stacked(replace(self, seconds=self.seconds - aside / _PLANNED_SHARE)._with_backbones())
+
+    def _trees(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """With the codes and the siblings. A small backbone compares those by their meaning, if that is quick."""
+        keys = keys | ({"categorical": list(self.codes)} if self.codes else {})
+        if not self.siblings:
+            return keys
+        keys |= {"siblings": self.siblings} | ({"text": self._worded_columns()} if self.codes else {})
+        by_meaning = keys | recipes.by_meaning(self.family)
+        seconds = replace(self, members={"trees": by_meaning}).costs()["trees"].seconds
+        return by_meaning if seconds <= recipes.MOST_SHARE_FOR_MEANING * self.seconds else keys
+
+    def _worded_columns(self) -> list[str]:
+        return [column for column in self.work.columns if column not in self.codes]
 
     def _with_backbones(self) -> "Planner":
         """With the strongest backbone whose first step fits, then every further step that does, then more of each."""
@@ -135,7 +149,7 @@ class Planner:
             longest = sorted(columns, key=lambda column: -columns[column])[:2]
             name, keys["text"] = f"{name}-swapped", [column for column in reversed(list(columns)) if column in longest]
         elif self.codes and not self.machine.is_gpu:
-            keys["text"] = [column for column in columns if column not in self.codes]
+            keys["text"] = self._worded_columns()
         if first and not self.machine.is_gpu:
             keys |= recipes.CACHED_ON_A_CPU
         if self.work.unit == "row":  # Windows cover all tokens, and a choice keeps what bears on its question.
@@ -191,7 +205,20 @@ def plan_members(competition: Competition, data: Dataset, seconds: float, machin
     work = workload_of(competition, data)
     family = family_of(data)
     codes = _codes(competition.text, data) if family == "pairs" and work.unit == "row" else []
-    return Planner(work, machine, seconds, disk, family, first_member(work.unit), codes).filled()
+    siblings = _siblings(competition, data) if work.unit == "row" else None
+    return Planner(work, machine, seconds, disk, family, first_member(work.unit), codes, siblings).filled()
+
+
+def _siblings(competition: Competition, data: Dataset) -> str | None:
+    """The group column, if it is one text of a pair, and its groups are large and of about one size in all files."""
+    column = competition.folds.group
+    is_of_a_pair = column in competition.text and len(competition.text) > 1
+    if not (column and is_of_a_pair and competition.folds.keeps_together(column)):
+        return None
+    # A test file of a few rows only stands in for a hidden one.
+    files = [rows for rows in data.splits.values() if rows is data.train or len(rows) >= _PLACEHOLDER_ROWS]
+    sizes = [rows.inputs.groupby(column)[column].transform("size").median() for rows in files]
+    return column if min(sizes) >= max(recipes.FEWEST_SIBLINGS, max(sizes) / 2) else None
 
 
 def _some_texts(data: Dataset) -> list[Text]:

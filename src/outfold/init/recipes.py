@@ -120,11 +120,19 @@ DECODER_STEP = Step("decoder", 0, [{"lora": 16, "epochs": 2, "lr": 2e-4}, {"lora
 # Last of all, trees on the OOFs of every other member. On rows they add lengths and overlaps, which a backbone misses.
 _TREES = {"trees": {"model": "lightgbm"}}
 STACKS = {"row": _TREES, "pair": _TREES, "span": {"edges": {"model": "span_trees"}}}
+FEWEST_SIBLINGS = 5  # The rows of a usual group, from which the trees compare them.
+MOST_SHARE_FOR_MEANING = 0.1  # Of the budget, for trees whose backbone compares siblings.
 MOST_TREE_OUTPUTS = 6  # Each needs trees of its own.
 CACHED_ON_A_CPU = {"int8": True}  # For every member with frozen layers, so that they share one cache.
 MAX_LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512)
 LONGER_EPOCHS = (1.25, 1.5, 1.75, 2)  # Time that no further member fits goes first to those that train for less.
 MOST_SEEDS = 3
+
+
+def by_meaning(family: str) -> dict[str, Any]:
+    """The settings of trees that compare siblings with a sentence encoder. Its states add little as features."""
+    encoder = BACKBONES["multilingual" if family == "multilingual" else "english"][-1]
+    return {"backbone": encoder, "max_length": 128, "components": 8}
 
 
 def routes(family: str, sort: str, rows: int, is_gpu: bool) -> list[Route]:

@@ -53,6 +53,7 @@ _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
 _POOLING_PER_STATE = 1e-8  # One number of one token's state, through a one-token layer and back.
 _LINEAR_PER_TOKEN = 2.5e-6  # One fit of the linear member.
 _SPAN_TREES_PER_ROW = 1e-3  # One fit of the trees on a span's edges.
+_SIBLINGS_PER_ROW = 1e-4  # One fit of trees with the features of siblings.
 _DECIDING_PER_TOKEN = 1e-4  # All the decisions that blending tries.
 _TOKEN_FITS = 6  # Scoring every token costs as much as this many fits.
 _GPU_STEP_PER_LAYER = 2.5e-3  # Launching a layer's kernels, which bounds small batches.
@@ -69,6 +70,7 @@ _IN_A_CACHE_NAME = (
     "int8",
     "mlm_steps",
     "share_context",
+    "siblings",
 )
 KAGGLE_BYTES = 20e9  # What a notebook there may keep.
 
@@ -115,7 +117,8 @@ def estimate(
         shape, reading = shape_of(settings["backbone"]), work.reading(settings)
         if "layer" in settings:  # It reads pooled states.
             first = settings["layer"] or shape.layers
-            jobs = _frozen_jobs(settings, training, shape)
+            trees = Cost(_START + _shallow_seconds(member, training, machine))
+            jobs = trees if member.model == "lightgbm" else _frozen_jobs(settings, training, shape)
         else:
             first, last = settings.get("layers") or (0, shape.layers)
             jobs = _trained_jobs(settings, last - first, training, shape, machine)
@@ -174,7 +177,8 @@ def _shallow_seconds(member: Member, work: Workload, machine: Machine) -> float:
         return 2 + _SPAN_TREES_PER_ROW * work.train_rows * work.folds * len(member.seeds) / min(machine.cores, 4) ** 0.7
     per_fold = _TOKEN_FITS if work.unit == "token" else work.outputs**0.8
     fits = work.folds * len(member.seeds) * per_fold
-    return 2 + _LINEAR_PER_TOKEN * work.train_tokens * (2 + fits)
+    comparing = _SIBLINGS_PER_ROW * work.train_rows * fits if member.read_together_by() else 0
+    return 2 + _LINEAR_PER_TOKEN * work.train_tokens * (2 + fits) + comparing
 
 
 def _frozen_jobs(settings: dict[str, Any], work: Workload, shape: Shape) -> Cost:

@@ -47,7 +47,8 @@ class Workload:
 
     def reading(self, settings: Mapping[str, Any]) -> Reading:
         """What a member with these settings reads."""
-        lengths, own = self.lengths, settings.get("text")
+        lengths = self.lengths
+        own = [column for column in settings.get("text") or self.columns if column != settings.get("siblings")]
         if own and set(own) <= set(self.columns):
             unread = sum(tokens for column, tokens in self.columns.items() if column not in own)
             lengths = lengths * (1 - unread / lengths.mean())
