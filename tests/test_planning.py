@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import outfold
 from outfold.data.dataset import load_dataset
 from outfold.errors import InputError
-from outfold.init.planning import Planner, family_of, first_member, parse_budget, plan_members
+from outfold.init.planning import Planner, first_member, parse_budget, plan_members
+from outfold.init.traits import family_of
 from outfold.members.encoder import EncoderSettings
 from outfold.runs import cost
 from outfold.runs.budget import Budget, Forecast

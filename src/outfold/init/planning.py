@@ -14,9 +14,8 @@ import numpy as np
 from outfold.config import Competition, Member, settings_class
 from outfold.config.models import FOR_UNIT
 from outfold.data.dataset import Dataset
-from outfold.data.text import Text, words
 from outfold.errors import InputError
-from outfold.init import recipes
+from outfold.init import recipes, traits
 from outfold.runs import cost
 from outfold.runs.machine import Machine
 from outfold.runs.workload import Workload, workload_of
@@ -24,10 +23,7 @@ from outfold.runs.workload import Workload, workload_of
 Members = dict[str, dict[str, Any]]  # As the TOML file has them.
 _PLANNED_SHARE = 0.9  # Of the budget. The rest is for the error of the estimate.
 _MOST_CPU_MEMORY = 10e9  # Bytes. Python and the tables come on top.
-_PLACEHOLDER_ROWS = 200
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
-_CODE = re.compile(r"[A-Za-z]+[-_]?\d[\w.-]*")
-_ENGLISH = re.compile(r"the|and|of|to|is|you|that|it|for|with|was|this|are|have|not|be|my|what|at|i")
 
 
 def parse_budget(budget: str) -> float:
@@ -203,54 +199,10 @@ def plan_members(competition: Competition, data: Dataset, seconds: float, machin
     existing = next(folder for folder in (workdir.absolute(), *workdir.absolute().parents) if folder.exists())
     disk = 0.8 * shutil.disk_usage(existing).free
     work = workload_of(competition, data)
-    family = family_of(data)
-    codes = _codes(competition.text, data) if family == "pairs" and work.unit == "row" else []
-    siblings = _siblings(competition, data) if work.unit == "row" else None
+    family = traits.family_of(data)
+    codes = traits.code_columns(competition.text, data) if family == "pairs" and work.unit == "row" else []
+    siblings = traits.siblings_column(competition, data) if work.unit == "row" else None
     return Planner(work, machine, seconds, disk, family, first_member(work.unit), codes, siblings).filled()
-
-
-def _siblings(competition: Competition, data: Dataset) -> str | None:
-    """The group column, if it is one text of a pair, and its groups are large and of about one size in all files."""
-    column = competition.folds.group
-    is_of_a_pair = column in competition.text and len(competition.text) > 1
-    if not (column and is_of_a_pair and competition.folds.keeps_together(column)):
-        return None
-    # A test file of a few rows only stands in for a hidden one.
-    files = [rows for rows in data.splits.values() if rows is data.train or len(rows) >= _PLACEHOLDER_ROWS]
-    sizes = [rows.inputs.groupby(column)[column].transform("size").median() for rows in files]
-    return column if min(sizes) >= max(recipes.FEWEST_SIBLINGS, max(sizes) / 2) else None
-
-
-def _some_texts(data: Dataset) -> list[Text]:
-    return [text for rows in data.splits.values() for text in rows.texts[:: 1 + len(rows) // 500]]
-
-
-def _codes(columns: Sequence[str], data: Dataset) -> list[str]:
-    values = zip(*(text.parts for text in _some_texts(data)), strict=True)
-    codes = [column for column, own in zip(columns, values, strict=True) if all(map(_CODE.fullmatch, own))]
-    return codes if len(columns) - len(codes) >= 2 else []
-
-
-def family_of(data: Dataset) -> str:
-    """The sort of backbone that the texts call for."""
-    texts = _some_texts(data)
-    if not _is_english([str(text)[:1000] for text in texts]):
-        return "multilingual"
-    unit = next(iter(data.targets.values())).unit
-    # A second column of a few categories does not make a pair.
-    is_pair = np.mean([sum(len(part.split()) for part in text.parts[1:]) for text in texts]) >= 1.5
-    return "pairs" if unit == "option" or (unit == "row" and is_pair) else "english"
-
-
-def _is_english(texts: list[str]) -> bool:
-    """Sentences tell by their commonest words. Phrases have few of those, and tell by their letters."""
-    split = [words(text) for text in texts]
-    sentences = [own for own in split if len(own) >= 12]
-    foreign_letters = np.mean([sum(not word.isascii() for word in own) > 0.2 * len(own) for own in split])
-    if len(sentences) < 0.1 * len(texts):
-        return bool(foreign_letters < 0.1)
-    plain = np.mean([len(set(filter(_ENGLISH.fullmatch, own))) >= 1 + len(own) // 30 for own in sentences])
-    return bool(foreign_letters < 0.1 and plain > 0.75)
 
 
 def _short_name(backbone: str) -> str:
