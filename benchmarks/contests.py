@@ -22,8 +22,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from outfold import console
-from outfold.init.planning import family_of, parse_budget
+from outfold.init.planning import parse_budget
 from outfold.init.recipes import BACKBONES
+from outfold.init.traits import family_of
 from outfold.runs.workspace import Workspace
 from outfold.workflows import starting
 

@@ -130,6 +130,15 @@ def test_trees_compare_a_querys_many_candidates(project, in_train, in_test, test
     assert (trees.get("siblings"), trees.get("backbone")) == (siblings, backbone)
 
 
+def test_trees_on_siblings_also_follow_the_first_trained_member():
+    pytest.importorskip("lightgbm")
+    plan = Planner(workload(30_000, 10), CPU, 2700, 1e11, "pairs", first_member("row"), siblings="a").filled()
+    linear, first, early, *later, last = plan.members
+    assert later and plan.fits()
+    assert (early, plan.members[early]["oofs"]) == ("trees-early", [linear, first])
+    assert plan.members[last]["oofs"] == [linear, first, *later]
+
+
 def test_unread_columns_and_a_shared_context_cost_nothing():
     assert workload(length=40).reading({"text": ["b"]}) == (20, 20)
     assert workload(length=40).reading({"text": ["{a} and {b}"], "max_length": 32}) == (32, 32)
