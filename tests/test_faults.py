@@ -107,6 +107,8 @@ def test_status_and_clean(project):
 
 def run_until(toml, workdir, fatal, seen):
     """A run that is killed at its `fatal`th file operation in the work folder."""
+    from outfold.analysis import figures
+    from outfold.runs import machine
     from outfold.training import checkpoint
 
     def count(event, arguments):
@@ -116,6 +118,9 @@ def run_until(toml, workdir, fatal, seen):
                 os.kill(os.getpid(), signal.SIGKILL)
 
     checkpoint.EVERY_SECONDS = 0
+    # Drawing and timing the machine would take longer than all the rest, and touch no file.
+    figures._image = lambda figure: ""
+    machine.measure = lambda int8: machine.Machine("cpu", 1e11, 1, 1e10)
     sys.addaudithook(count)
     cli.main(["run", str(toml), "--workdir", str(workdir)])
 

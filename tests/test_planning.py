@@ -226,7 +226,7 @@ def test_a_budget_never_leaves_a_target_without_a_member(project, checkpoint):
 
 
 def test_a_forecast_counts_extra_and_pseudo_labelled_rows(project, checkpoint, monkeypatch):
-    monkeypatch.setattr("outfold.runs.machine.measure", lambda: replace(CPU, flops=1e5))
+    monkeypatch.setattr("outfold.runs.machine.measure", lambda int8: replace(CPU, flops=1e5))
     project.save("more.csv", reviews(540, 7, "m").assign(text=lambda table: table["id"] + " " + table["id"] + "x"))
     net = member("net", model="encoder", backbone=checkpoint(), layers=[1, 3], epochs=3)
     others = member("extra", like="net", extra_data=["more.csv"]) + member("student", like="net", pseudo_labels=["net"])

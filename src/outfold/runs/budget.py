@@ -41,7 +41,9 @@ class Forecast:
         """For these known members, if no others run."""
         from outfold.runs.machine import measure
 
-        return cost.estimate({name: self.known[name] for name in names}, self._work, measure(), self._left)
+        members = {name: self.known[name] for name in names}
+        machine = measure(int8=any(getattr(settings, "int8", False) for settings in members.values()))
+        return cost.estimate(members, self._work, machine, self._left)
 
 
 def _essential(plan: Plan) -> set[str]:

@@ -3,14 +3,14 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from statistics import median
 
 _WIDTH = 1024  # The product is that of a large model's feed-forward layer.
 # A process's first products may run at half speed for most of a second, so only the later half of them counts.
-_SECONDS, _PRODUCTS = 1.5, 8
+_SECONDS, _PRODUCTS = 1.5, 4
 _TURNS = 3
 
 
@@ -24,8 +24,13 @@ class Machine:
     int8_gain: float = math.inf  # How many times as fast that product is in 8-bit integers, if it was measured.
 
 
+def measure(int8: bool = True) -> Machine:
+    """Timing int8 takes slow cores a few more seconds, which a run that has no use for it need not pay."""
+    return replace(_machine(), int8_gain=_int8_gain()) if int8 else _machine()
+
+
 @cache
-def measure() -> Machine:
+def _machine() -> Machine:
     import psutil
     import torch
 
@@ -40,9 +45,10 @@ def measure() -> Machine:
     seconds = steady_seconds(lambda: torch.nn.functional.linear(states, weights)[0, 0].item())
     memory = free_gpu_memory()[0] if is_gpu else psutil.virtual_memory().available
     flops = 2 * len(states) * weights.numel() / seconds
-    return Machine(str(device), flops, torch.get_num_threads(), memory, is_gpu, _int8_gain())
+    return Machine(str(device), flops, torch.get_num_threads(), memory, is_gpu)
 
 
+@cache
 def _int8_gain() -> float:
     """Some CPUs have the kernels, and gain nothing by them."""
     import torch
