@@ -4,10 +4,13 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+import pytest
+from helpers import Project
 
 import outfold
 from outfold.tasks import KINDS
 
+RELEASED = sorted(Path(__file__).parent.glob("stored/*.*/*/toy.toml"))  # By store_release.py.
 LAYERS = (
     "__version__ errors console files validation own_code tables tasks config data training backbones members "
     "ensemble runs papers delivery analysis init workflows cli api __init__ __main__"
@@ -41,3 +44,17 @@ def test_what_format_1_stored_still_opens(project):
     assert project.jobs() == jobs
     assert not (project.root / "folds/history").exists()
     assert outfold.load(project.toml, workdir=project.root).members == ["net", "tfidf"]
+
+
+@pytest.mark.parametrize("toml", RELEASED, ids=lambda path: "/".join(path.parts[-3:-1]))
+def test_what_a_later_release_stored_still_opens(toml, tmp_path, capfd):
+    release = shutil.copytree(toml.parents[1], tmp_path / "release")
+    project = Project(release / toml.parent.name, capfd)
+    shutil.copytree(toml.parent, project.root, dirs_exist_ok=True)  # Over the files that a new project starts with.
+    stored, jobs = project.table("submissions/toy-quick.csv"), project.jobs()
+    project.run("predict", project.root / "test.csv", "--output", project.root / "again.csv")
+    pd.testing.assert_frame_equal(project.table("again.csv").set_index("id"), stored.set_index("id"), check_like=True)
+    project.run("train")
+    assert project.jobs() == jobs
+    run = outfold.load(project.toml, workdir=project.root)
+    assert set(run.members) == {path.parent.name for path in jobs}

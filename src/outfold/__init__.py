@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from outfold.members.pooled_model import PooledModel
     from outfold.workflows.model_check import check_model
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Member", "Model", "PooledModel", "Run", "Study", "Text", "check_model", "fit", "load"]
 _HOMES = {
     "Member": "config.member",
