@@ -4,7 +4,7 @@ A model that reads one row at a time errs apart on candidates that are nearly th
 closest siblings is a second opinion on that row. No sibling's label is ever read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ def find_siblings(texts: Sequence[Text], column: str, pooled: np.ndarray | None)
     counts = char_counts([str(own_text(text, column)).lower() for text in texts], 5)
     categories = pd.factorize(pd.Series([text.categories for text in texts]))[0]
     ways = (1 if pooled is None else 2) * (2 if texts[0].categories else 1)
-    found = [Siblings(place, np.empty(0, int), np.empty((0, ways), np.float32)) for place in range(len(texts))]
+    found = [Siblings(place, np.empty(0, np.int32), np.empty((0, ways), np.float32)) for place in range(len(texts))]
     for places in _groups([text.columns[column] for text in texts]):
         vectors = [_rare_in_group(counts[places]), *([] if pooled is None else [normalize(pooled[places])])]
         products = [own @ own.T for own in vectors]
@@ -57,13 +57,15 @@ def find_siblings(texts: Sequence[Text], column: str, pooled: np.ndarray | None)
             likeness = np.concatenate([likeness, likeness * is_same[..., None]], -1)
         for row, place in enumerate(places):
             others = places != place
-            found[place] = Siblings(place, places[others], likeness[row, others].clip(0, 1).astype(np.float32))
+            found[place] = Siblings(
+                place, places[others].astype(np.int32), likeness[row, others].clip(0, 1).astype(np.float32)
+            )
     return found
 
 
 def _groups(cells: list[str]) -> list[np.ndarray]:
     """The places of each group of two rows or more. A row with an empty cell has no siblings."""
-    by_cell = pd.Series(cells).groupby(cells).indices
+    by_cell = pd.DataFrame({"cell": cells}).groupby("cell").indices
     groups = [places for cell, places in by_cell.items() if cell and len(places) > 1]
     return [part for places in groups for part in np.array_split(places, -(-len(places) // MOST_SIBLINGS))]
 
@@ -81,23 +83,27 @@ class Neighbourhood:
     """The links among some rows. A sibling that is not among them does not count."""
 
     def __init__(self, rows: Sequence[Siblings]) -> None:
-        other = pd.Index([row.place for row in rows]).get_indexer(np.concatenate([row.others for row in rows]))
-        owner = np.repeat(np.arange(len(rows)), [len(row.others) for row in rows])[other >= 0]
-        ends = np.append(0, np.cumsum(np.bincount(owner, minlength=len(rows))))
+        row_at = np.full(1 + max(row.others.max(initial=row.place) for row in rows), -1, np.int32)
+        row_at[[row.place for row in rows]] = np.arange(len(rows))
+        others = [row_at[row.others] for row in rows]
+        # One entry for each link, row after row. There may be many millions, so all the matrices share these.
+        self._other = np.concatenate([own[own >= 0] for own in others])
+        self._likeness = np.concatenate([row.likeness[own >= 0] for row, own in zip(rows, others, strict=True)]).T
+        self._count = np.array([[np.count_nonzero(own >= 0)] for own in others])
+        self._ends = np.append(0, np.cumsum(self._count)).astype(np.int32)
 
-        def links(values: np.ndarray) -> sparse.csr_array:
-            return sparse.csr_array((values, other[other >= 0], ends), (len(rows), len(rows)))
+    def _links(self, values: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array((values, self._other, self._ends), (len(self._count), len(self._count)))
 
-        self._all = links(np.ones(len(owner)))
-        self._count = np.diff(ends)[:, None]
-        self._likeness = [links(own) for own in np.concatenate([row.likeness for row in rows])[other >= 0].T]
-        self._weights = [(own.power(power), _OWN_LIKENESS**power) for own in self._likeness for power in _POWERS]
+    def _weights(self) -> Iterator[tuple[sparse.csr_array, float]]:
+        """Each way of weighing the siblings, with the weight of the row itself."""
+        return ((self._links(own**power), _OWN_LIKENESS**power) for own in self._likeness for power in _POWERS)
 
     def standing(self) -> np.ndarray:
         """(rows, features): how many siblings each row has, and how like it they are."""
-        totals = [weights.sum(1) for weights, _ in self._weights]
-        closest = [own.max(1).toarray() for own in self._likeness]
-        means = [own.sum(1) / self._count[:, 0].clip(1) for own in self._likeness]
+        totals = [weights.sum(1) for weights, _ in self._weights()]
+        closest = [self._links(own).max(1).toarray() for own in self._likeness]
+        means = [self._links(own).sum(1) / self._count[:, 0].clip(1) for own in self._likeness]
         return np.column_stack([self._count, *totals, *closest, *means])
 
     def opinions(self, predictions: np.ndarray) -> np.ndarray:
@@ -105,9 +111,10 @@ class Neighbourhood:
 
         A shift of a whole group's predictions changes none of these, so they cannot tell which way a fold leans.
         """
-        above = predictions - (self._all @ predictions + predictions) / (self._count + 1)
+        of_siblings = self._links(np.ones(len(self._other))) @ predictions
+        above = predictions - (of_siblings + predictions) / (self._count + 1)
         features = [above]
-        for weights, own in self._weights:
+        for weights, own in self._weights():
             total = weights @ above
             features += [(total + own * above) / (weights.sum(1)[:, None] + own), total / self._count.clip(1)]
         return np.hstack(features)
