@@ -36,24 +36,28 @@ def predict_members(
     A member that reads others' predictions comes after them in `factories`. Rows that make one chunk use `cache`,
     if there is one. All others use a temporary folder.
     """
+    sizes = _sizes(rows)
     predictions: dict[str, Values] = {}
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
     for group in _by_backbone(factories):
-        chunks = _cut(rows, group[0].settings.read_together_by())
+        chunks = _cut(rows, sizes, group[0].settings.read_together_by())
         with nullcontext(cache) if cache and len(chunks) == 1 else tempfile.TemporaryDirectory(dir=cache) as folder:
             predictions |= _predict_group(group, folders, rows, chunks, Path(folder), predictions)
         gc.collect()  # This group's weights must be gone before the next group's arrive.
     return predictions
 
 
-def _cut(rows: Rows, together_by: str | None) -> list[np.ndarray]:
-    """Each chunk's rows. Those with one value in the column `together_by` share a chunk."""
-    # A text is read once for each of its options.
-    sizes = [
+def _sizes(rows: Rows) -> list[int]:
+    """The characters that each row counts for. A text is read once for each of its options."""
+    return [
         _ROW_CHARACTERS + sum(map(len, text.parts)) * max(len(text.options), 1) + sum(map(len, text.options))
         for text in rows.texts
     ]
+
+
+def _cut(rows: Rows, sizes: list[int], together_by: str | None) -> list[np.ndarray]:
+    """Each chunk's rows. Those with one value in the column `together_by` share a chunk."""
     leader = np.arange(len(rows))  # The first row of each row's group.
     if together_by:
         cells = rows.inputs[together_by].to_numpy(object)

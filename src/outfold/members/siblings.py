@@ -15,9 +15,8 @@ from outfold.data.text import Text, words
 
 MOST_SIBLINGS = 250  # Every two are compared, so a larger group is cut into parts of at most this many rows.
 _POWERS = (1, 3)  # Of the likeness, as a sibling's weight. The higher one hears only the closest siblings.
-_OWN_LIKENESS = (
-    0.1  # A row counts as a faint sibling of itself, so that one that is like no other keeps its prediction.
-)
+# A row counts as a faint sibling of itself, so that one that is like no other keeps its prediction.
+_OWN_LIKENESS = 0.1
 
 
 class Siblings(NamedTuple):
@@ -86,10 +85,11 @@ class Neighbourhood:
         row_at = np.full(1 + max(row.others.max(initial=row.place) for row in rows), -1, np.int32)
         row_at[[row.place for row in rows]] = np.arange(len(rows))
         others = [row_at[row.others] for row in rows]
+        present = [own >= 0 for own in others]
         # One entry for each link, row after row. There may be many millions, so all the matrices share these.
-        self._other = np.concatenate([own[own >= 0] for own in others])
-        self._likeness = np.concatenate([row.likeness[own >= 0] for row, own in zip(rows, others, strict=True)]).T
-        self._count = np.array([[np.count_nonzero(own >= 0)] for own in others])
+        self._other = np.concatenate([own[kept] for own, kept in zip(others, present, strict=True)])
+        self._likeness = np.concatenate([row.likeness[kept] for row, kept in zip(rows, present, strict=True)]).T
+        self._count = np.array([[np.count_nonzero(kept)] for kept in present])
         self._ends = np.append(0, np.cumsum(self._count)).astype(np.int32)
 
     def _links(self, values: np.ndarray) -> sparse.csr_array:

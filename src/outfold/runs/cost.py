@@ -117,8 +117,10 @@ def estimate(
         shape, reading = shape_of(settings["backbone"]), work.reading(settings)
         if "layer" in settings:  # It reads pooled states.
             first = settings["layer"] or shape.layers
-            trees = Cost(_START + _shallow_seconds(member, training, machine))
-            jobs = trees if member.model == "lightgbm" else _frozen_jobs(settings, training, shape)
+            if member.model == "lightgbm":
+                jobs = Cost(_START + _shallow_seconds(member, training, machine))
+            else:
+                jobs = _frozen_jobs(settings, training, shape)
         else:
             first, last = settings.get("layers") or (0, shape.layers)
             jobs = _trained_jobs(settings, last - first, training, shape, machine)
