@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import HEAD, LINEAR, member, reviews
 from hypothesis import given
@@ -130,15 +131,6 @@ def test_trees_compare_a_querys_many_candidates(project, in_train, in_test, test
     assert (trees.get("siblings"), trees.get("backbone")) == (siblings, backbone)
 
 
-def test_trees_on_siblings_also_follow_the_first_trained_member():
-    pytest.importorskip("lightgbm")
-    plan = Planner(workload(30_000, 10), CPU, 2700, 1e11, "pairs", first_member("row"), siblings="a").filled()
-    linear, first, early, *later, last = plan.members
-    assert later and plan.fits()
-    assert (early, plan.members[early]["oofs"]) == ("trees-early", [linear, first])
-    assert plan.members[last]["oofs"] == [linear, first, *later]
-
-
 def test_unread_columns_and_a_shared_context_cost_nothing():
     assert workload(length=40).reading({"text": ["b"]}) == (20, 20)
     assert workload(length=40).reading({"text": ["{a} and {b}"], "max_length": 32}) == (32, 32)
@@ -195,11 +187,19 @@ def test_a_span_plan_ends_with_trees_on_all_other_members():
 
 
 @pytest.mark.parametrize(
-    ("slowness", "essential", "admitted"), [(1, "", "abc"), (2, "", "ac"), (10, "", "a"), (10, "b", "ab")]
+    ("slowness", "essential", "stacks", "admitted"),
+    [
+        (1, "", "", "abc"),
+        (2, "", "", "ac"),
+        (10, "", "", "a"),
+        (10, "b", "", "ab"),
+        (1.1, "", "", "ab"),
+        (1.1, "", "c", "ac"),  # A stack's time is kept for it.
+    ],
 )
-def test_a_budget_leaves_out_what_a_slow_machine_cannot_finish(slowness, essential, admitted):
+def test_a_budget_leaves_out_what_a_slow_machine_cannot_finish(slowness, essential, stacks, admitted):
     seconds, now, ran = {"a": 30, "b": 60, "c": 10}, [0], ""
-    forecast = SimpleNamespace(on_backbones="abc", essential=essential)
+    forecast = SimpleNamespace(known="abc", on_backbones="abc", essential=essential, stacks=stacks)
     forecast.costs = lambda names: {name: cost.Cost(seconds[name]) for name in names}
     budget = Budget(forecast, 100, lambda: now[0])
     for name, expected in seconds.items():
@@ -216,6 +216,23 @@ def test_a_run_that_is_out_of_time_submits_and_the_next_one_adds_the_rest(projec
     assert set(outfold.load(project.toml, workdir=project.root).members) == {"tfidf", "net"}
     project.run()
     assert not project.summary()["left_out"]
+
+
+def test_a_stack_that_loses_a_member_to_the_budget_reads_the_others(project, checkpoint):
+    pytest.importorskip("lightgbm")
+    net = member("net", model="encoder", backbone=checkpoint(), layers=[2, 3], epochs=1)
+    trees = member("trees", model="lightgbm", oofs=["tfidf", "net", "late"], rounds=10, leaf_rows=5)
+    project.configure(LINEAR + net + member("late", like="net", lr=1e-3) + trees)
+    project.run("run", "--budget", "0.01s")
+    summary = project.summary()
+    assert list(summary["left_out"]) == ["late", "trees"]
+    assert summary["members"]["trees-partial"]["settings"]["oofs"] == ["tfidf", "net"]
+    assert "trees-partial" in outfold.load(project.toml, workdir=project.root).members
+    project.run("predict", project.root / "test.csv", "--output", project.root / "again.csv")
+    submitted = next(project.root.glob("submissions/*-quick.csv"))
+    pd.testing.assert_frame_equal(pd.read_csv(project.root / "again.csv"), pd.read_csv(submitted), atol=0.02)
+    project.run()
+    assert list(project.summary()["members"]) == ["tfidf", "net", "late", "trees"]
 
 
 def test_a_budget_never_leaves_a_target_without_a_member(project, checkpoint):

@@ -70,24 +70,15 @@ class Planner:
         """With the members that fit, once time is set aside for any that stack on them."""
         can_stack = find_spec("lightgbm") and self.work.outputs <= recipes.MOST_TREE_OUTPUTS
         stacks = recipes.STACKS.get(self._sort, {}) if can_stack else {}
-        on_top = self._stacks_on(self.members, stacks) | self._early_stacks_on(self.members, stacks)
-        trial = replace(self, members=self.members | on_top)
+        trial = replace(self, members=self.members | self._stacks_on(self.members, stacks))
         if not trial.fits():
             return self._with_backbones()
         aside = sum(own.seconds for name, own in trial.costs().items() if name not in self.members)
         members = replace(self, seconds=self.seconds - aside / _PLANNED_SHARE)._with_backbones().members
-        trained = [place for place, keys in enumerate(members.values()) if "epochs" in keys]
-        first = dict(list(members.items())[: trained[0] + 1]) if trained else members
-        early = self._early_stacks_on(first, stacks) if first != members else {}
-        return replace(self, members=first | early | members | self._stacks_on(members, stacks))
+        return replace(self, members=members | self._stacks_on(members, stacks))
 
     def _stacks_on(self, members: Members, stacks: Members) -> Members:
         return {name: self._trees(keys | {"oofs": list(members)}) for name, keys in stacks.items()}
-
-    def _early_stacks_on(self, members: Members, stacks: Members) -> Members:
-        """A run that is late loses its last member and the trees on it. Siblings gain too much to be left to those."""
-        early = {f"{name}-early": keys for name, keys in stacks.items()} if self.siblings else {}
-        return self._stacks_on(members, early)
 
     def _trees(self, keys: dict[str, Any]) -> dict[str, Any]:
         """With the codes and the siblings. A small backbone compares those by their meaning, if that is quick."""

@@ -23,6 +23,7 @@ class Forecast:
         self.known: dict[str, Member] = {own.name: own.settings for own in factories if not own.needed("code")}
         self.unknown = sorted(self._left.keys() - self.known)
         self.on_backbones = [name for name, settings in self.known.items() if settings.backbones()]
+        self.stacks = [name for name in self.known if plan.members[name].factory.needed("oofs")]
         self.essential = _essential(plan)
 
     @cached_property
@@ -79,9 +80,14 @@ class Budget:
         if not self._admitted:
             self._started = now
         elif name not in self._forecast.essential:
-            *earlier, own = self._forecast.costs([*self._admitted, name]).values()
-            pace = (now - self._started) / cost.total(earlier).seconds
-            if now + pace * own.seconds > self._deadline:
+            costs = self._forecast.costs([*self._admitted, name, *self._stacks_after(name)])
+            pace = (now - self._started) / cost.total(map(costs.pop, self._admitted)).seconds
+            if now + pace * cost.total(costs.values()).seconds > self._deadline:
                 return False
         self._admitted.append(name)
         return True
+
+    def _stacks_after(self, name: str) -> list[str]:
+        """They run with this member or without it, so it must leave them their time."""
+        order = list(self._forecast.known)
+        return [stack for stack in self._forecast.stacks if order.index(stack) > order.index(name)]

@@ -17,6 +17,7 @@ from outfold.runs import cost, log, train
 from outfold.runs.blend import Blend
 from outfold.runs.budget import NO_TIME, Budget, Forecast
 from outfold.runs.plan import Plan
+from outfold.runs.stand_ins import with_stand_ins
 from outfold.runs.workspace import Selection, Workspace
 
 STAGES = ("folds", "train", "blend", "submit", "report")
@@ -101,7 +102,11 @@ def _run(
         if "train" in stages:
             _show_cost(forecast := Forecast(plan, todo))
             on_stored = interim.Writer(plan, todo).add if "submit" in stages else lambda name: None
-            failed = train.train(plan, todo, ray, on_stored, Budget(forecast, deadline).admits)
+            has_time_for = Budget(forecast, deadline).admits
+            failed = train.train(plan, todo, ray, on_stored, has_time_for)
+            if shorter := with_stand_ins(plan, failed, has_time_for):
+                failed |= train.train(shorter, train.check(shorter), ray)
+                space, selection = shorter.space, shorter.selection
     if not {"blend", "submit", "report"} & set(stages):
         return failed
     blend = Blend(space, selection, failed)
