@@ -17,6 +17,7 @@ from outfold.errors import InputError
 from outfold.init.planning import Planner, first_member, parse_budget, plan_members
 from outfold.init.traits import family_of
 from outfold.members.encoder import EncoderSettings
+from outfold.members.linear import LinearSettings
 from outfold.runs import cost
 from outfold.runs.budget import Budget, Forecast
 from outfold.runs.machine import Machine, steady_seconds, times_as_fast
@@ -55,6 +56,31 @@ def test_a_plan_starts_with_tfidf_and_keeps_to_time_and_disk(rows, length, unit,
 @pytest.mark.parametrize("seconds", [1200, 2700, 7200])
 def test_a_plan_uses_most_of_its_budget(unit, seconds):
     assert cost.total(planned(workload(unit=unit), seconds=seconds).costs().values()).seconds > 0.6 * seconds
+
+
+@pytest.mark.parametrize("flops", [3e10, 1.6e11, 4e11])
+@pytest.mark.parametrize(
+    ("work", "family"),
+    [
+        (workload(25_000, 290), "english"),
+        (workload(120_000, 50), "multilingual"),
+        (workload(100_000, 28), "pairs"),
+        (workload(20_000, 28, "option"), "pairs"),
+        (workload(30_000, 25, "token"), "english"),
+        (replace(workload(24_000, 25, "token"), kind="span"), "english"),
+    ],
+)
+def test_large_data_still_gets_a_backbone_and_uses_its_budget(work, family, flops):
+    plan = planned(work, replace(CPU, flops=flops), 1800, family=family)
+    trained = [keys for keys in plan.members.values() if "epochs" in keys]
+    assert trained and plan.fits()
+    assert cost.total(plan.costs().values()).seconds > 0.5 * plan.seconds
+
+
+def test_less_time_lowers_the_trained_layer_down_to_the_embeddings():
+    plans = (planned(workload(25_000, 290), seconds=seconds).members for seconds in range(1500, 350, -40))
+    starts = [max(keys["layers"][0] for keys in members.values() if "layers" in keys) for members in plans]
+    assert starts == sorted(starts, reverse=True) and {4, 2, 1, 0} <= set(starts)
 
 
 def test_a_cpu_gets_one_layer_of_a_large_model_and_a_gpu_all_of_it():
@@ -273,6 +299,26 @@ def test_faster_products_do_not_speed_up_the_work_between_them():
         cost.estimate(net, workload(), replace(CPU, flops=flops))["net"].seconds for flops in (1e11, 4e11, 16e11)
     )
     assert 1 < fast / fastest < slow / fast < 4
+
+
+def test_slow_cores_are_expected_to_be_slow_without_a_backbone_too():
+    linear = {"tfidf": LinearSettings(model="linear")}
+    slow, usual, fast = (
+        cost.estimate(linear, workload(10**6), replace(CPU, flops=flops))["tfidf"].seconds
+        for flops in (4e10, 16e10, 64e10)
+    )
+    assert (slow / usual, usual / fast) == pytest.approx((2, 1), rel=0.01)
+
+
+def test_a_narrow_models_overhead_hardly_counts_beside_slow_products():
+    def against_a_base_model(flops):
+        backbones = ("cross-encoder/nli-deberta-v3-xsmall", "FacebookAI/roberta-base")
+        nets = {name: EncoderSettings(model="encoder", backbone=name) for name in backbones}
+        narrow, base = cost.estimate(nets, workload(), replace(CPU, flops=flops)).values()
+        return narrow.seconds / base.seconds
+
+    assert 0.25 < against_a_base_model(3e10) < 0.3  # A quarter of the products.
+    assert against_a_base_model(4e11) > 0.5
 
 
 @pytest.mark.parametrize(("measured", "gain"), [(0.8, 0.8), (1.0, 1.0), (3.0, 1.55)])

@@ -54,7 +54,7 @@ class Planner:
         needed = cost.total(self.costs().values())
         memory = self.machine.memory if self.machine.is_gpu else min(self.machine.memory, _MOST_CPU_MEMORY)
         return (
-            needed.seconds <= _PLANNED_SHARE * self.seconds - cost.other_seconds(self.work)
+            needed.seconds <= _PLANNED_SHARE * self.seconds - cost.other_seconds(self.work, self.machine)
             and needed.disk <= self.disk
             and needed.memory <= memory
         )
@@ -95,15 +95,21 @@ class Planner:
 
     def _with_backbones(self) -> "Planner":
         """With the strongest backbone whose first step fits, then every further step that does, then more of each."""
+        for route, length in self._ways():
+            if plan := self._with(route.steps[0], [route.backbone], length):
+                return plan._along(route, length)._with_more_epochs()._with_more_seeds()
+        return self
+
+    def _ways(self) -> list[tuple[recipes.Route, int]]:
+        """Each route with each `max_length`, from the strongest."""
         lengths = [length for length in recipes.MAX_LENGTHS if length >= np.quantile(self.work.lengths, 0.98)]
         longest = lengths[0] if lengths else recipes.MAX_LENGTHS[-1]
         # Cutting long texts to a half costs less than a much smaller backbone does.
         shorter = [length for length in recipes.MAX_LENGTHS[::-1] if max(128, longest // 2) <= length < longest]
         routes = recipes.routes(self.family, self._sort, self.work.train_rows, self.machine.is_gpu)
-        for route, length in product(routes, (longest, *shorter)):
-            if plan := self._with(route.steps[0], [route.backbone], length):
-                return plan._along(route, length)._with_more_epochs()._with_more_seeds()
-        return self
+        last = recipes.last_resorts(self.family, self._sort)
+        allowed = (longest, *shorter)
+        return [*product(routes, allowed), *((route, length) for length in allowed for route in last)]
 
     def _along(self, route: recipes.Route, length: int) -> "Planner":
         plan = self

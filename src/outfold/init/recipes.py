@@ -114,6 +114,18 @@ _MANY_PAIRS_STEPS = [
     Step("encoder", 16 / 24, [_PAIR | {"count": 6, "lr": 1e-4}], second=True),
 ]
 
+# Where no usual first step fits, the cheapest backbone trains for less, and starts lower so that fewer layers are
+# frozen. That loses less than cutting the texts does, and even a layer on the bare embeddings adds much to TF-IDF.
+_LOWER_STARTS = (4 / 6, 3 / 6, 2 / 6, 1 / 6, 0)
+_BRIEF_ON_ROWS = [*_ONE_LAYER, _QUICK | {"epochs": 0.5}]
+_BRIEF = {
+    "row": _BRIEF_ON_ROWS,
+    "pair": _BRIEF_ON_ROWS,
+    "option": [*_OPTION, _OPTION[0] | {"epochs": 0.5}],
+    "token": _several((1, 0.25)),
+    "span": _several((2, 0.5), (1, 0.25)),
+}
+
 GPU_STEPS = [Step("encoder", 0, _WHOLE), Step("encoder", 0, _WHOLE, second=True)]
 DECODER_STEP = Step("decoder", 0, [{"lora": 16, "epochs": 2, "lr": 2e-4}, {"lora": 16, "epochs": 1, "lr": 2e-4}])
 
@@ -125,7 +137,8 @@ MOST_SHARE_FOR_MEANING = 0.1  # Of the budget, for trees whose backbone compares
 MOST_TREE_OUTPUTS = 6  # Each needs trees of its own.
 CACHED_ON_A_CPU = {"int8": True}  # For every member with frozen layers, so that they share one cache.
 MAX_LENGTHS = (32, 64, 96, 128, 192, 256, 384, 512)
-LONGER_EPOCHS = (1.25, 1.5, 1.75, 2)  # Time that no further member fits goes first to those that train for less.
+# Time that no further member fits goes first to those that train for less.
+LONGER_EPOCHS = (0.5, 0.75, 1, 1.25, 1.5, 1.75, 2)
 MOST_SEEDS = 3
 
 
@@ -144,3 +157,8 @@ def routes(family: str, sort: str, rows: int, is_gpu: bool) -> list[Route]:
         large, base, _ = BACKBONES[family]
         return [Route(base, _MANY_PAIRS_STEPS, [large]), *usual]
     return usual
+
+
+def last_resorts(family: str, sort: str) -> list[Route]:
+    """For data that is too large for any of `routes`."""
+    return [Route(BACKBONES[family][-1], [Step("encoder", start, _BRIEF[sort])], []) for start in _LOWER_STARTS]

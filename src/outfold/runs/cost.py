@@ -48,7 +48,9 @@ class Work(NamedTuple):
 
 _FROZEN, _TRAINING = Work(0.35, 1.6e-12), Work(0.25, 2.3e-12)
 _CPU_PRODUCT_SHARE = 0.87  # A model's products are smaller than the measured one.
-# What is not a matrix product, in seconds on one core.
+_FAST_CORE = 150e9  # Operations a second, from which `Shape`'s factors count in full.
+_USUAL_CORE = 80e9
+# What is not a matrix product, in seconds on one such core or a faster one. See `_plain_slowness`.
 _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
 _POOLING_PER_STATE = 1e-8  # One number of one token's state, through a one-token layer and back.
 _LINEAR_PER_TOKEN = 2.5e-6  # One fit of the linear member.
@@ -120,7 +122,7 @@ def estimate(
             if member.model == "lightgbm":
                 jobs = Cost(_START + _shallow_seconds(member, training, machine))
             else:
-                jobs = _frozen_jobs(settings, training, shape)
+                jobs = _frozen_jobs(settings, training, shape, machine)
         else:
             first, last = settings.get("layers") or (0, shape.layers)
             jobs = _trained_jobs(settings, last - first, training, shape, machine)
@@ -139,10 +141,10 @@ def estimate(
     return costs
 
 
-def other_seconds(work: Workload) -> float:
+def other_seconds(work: Workload, machine: Machine) -> float:
     """Importing the libraries, blending and the report. Tuning a decision on every token takes longer, up to a cap."""
     tokens = work.train_tokens if work.unit == "token" else 0
-    return 15 + min(60, _DECIDING_PER_TOKEN * tokens)
+    return (15 + min(60, _DECIDING_PER_TOKEN * tokens)) * _plain_slowness(machine)
 
 
 def total(costs: Iterable[Cost]) -> Cost:
@@ -150,15 +152,24 @@ def total(costs: Iterable[Cost]) -> Cost:
     return Cost(sum(seconds), sum(disk), max(memory), sum(weights))
 
 
-def _layer_flops(shape: Shape, length: float) -> float:
+def _plain_slowness(machine: Machine) -> float:
+    """A core whose products take four times as long as usual takes about twice as long for all else."""
+    return max(1.0, _USUAL_CORE * machine.cores / machine.flops) ** 0.5
+
+
+def _layer_flops(shape: Shape, length: float, machine: Machine) -> float:
     """One token through one layer: its products with the weights, and its attention to the others."""
+    with_weights, attending = 24 * shape.width**2, 8 * length * shape.width
     narrow = max(1.0, (768 / shape.width) ** 0.5)  # Small matrices are further from the peak speed.
-    return (24 * shape.width**2 * shape.slowness + 8 * length * shape.width * shape.attention) * narrow
+    products = with_weights + attending
+    overhead = (with_weights * shape.slowness + attending * shape.attention) * narrow - products
+    # The overhead takes about the same time on any core, so it is worth fewer operations where those are slow.
+    return products + overhead * min(1.0, machine.flops / (_FAST_CORE * machine.cores))
 
 
 def _pretraining(rows: int, reading: Reading, shape: Shape, machine: Machine) -> Cost:
     """Masked-language-model training goes forward and back through all layers, and stores a whole backbone."""
-    flops = 3 * rows * reading.row * shape.layers * _layer_flops(shape, reading.sequence)
+    flops = 3 * rows * reading.row * shape.layers * _layer_flops(shape, reading.sequence, machine)
     return Cost(flops / _TRAINING.speed(machine), _backbone_bytes(shape))
 
 
@@ -167,7 +178,7 @@ def _caching(rows: int, layers: int, int8: bool, reading: Reading, shape: Shape,
         return Cost()
     speed = _FROZEN.speed(machine) * (min(_MOST_INT8_GAIN, machine.int8_gain) if int8 and not machine.is_gpu else 1)
     tokens = rows * reading.row
-    return Cost(tokens * layers * _layer_flops(shape, reading.sequence) / speed, 2 * tokens * shape.width)
+    return Cost(tokens * layers * _layer_flops(shape, reading.sequence, machine) / speed, 2 * tokens * shape.width)
 
 
 def _backbone_bytes(shape: Shape) -> int:
@@ -176,22 +187,24 @@ def _backbone_bytes(shape: Shape) -> int:
 
 def _shallow_seconds(member: Member, work: Workload, machine: Machine) -> float:
     if member.model == "span_trees":
-        return 2 + _SPAN_TREES_PER_ROW * work.train_rows * work.folds * len(member.seeds) / min(machine.cores, 4) ** 0.7
+        fitting = _SPAN_TREES_PER_ROW * work.train_rows * work.folds * len(member.seeds)
+        return 2 + fitting * _plain_slowness(machine) / min(machine.cores, 4) ** 0.7
     per_fold = _TOKEN_FITS if work.unit == "token" else work.outputs**0.8
     fits = work.folds * len(member.seeds) * per_fold
     comparing = _SIBLINGS_PER_ROW * work.train_rows * fits if member.read_together_by() else 0
-    return 2 + _LINEAR_PER_TOKEN * work.train_tokens * (2 + fits) + comparing
+    return 2 + (_LINEAR_PER_TOKEN * work.train_tokens * (2 + fits) + comparing) * _plain_slowness(machine)
 
 
-def _frozen_jobs(settings: dict[str, Any], work: Workload, shape: Shape) -> Cost:
+def _frozen_jobs(settings: dict[str, Any], work: Workload, shape: Shape, machine: Machine) -> Cost:
     rows = min(work.train_rows, 12_000) if settings.get("head") == "svr" and work.has_values else shape.width
     seconds = rows * (work.train_rows + work.other_rows) * (4e-11 * shape.width + 2e-8 * work.outputs)
-    return Cost(_START + work.folds * seconds, work.folds * 4 * rows * shape.width, 24 * rows**2)
+    seconds *= work.folds * _plain_slowness(machine)
+    return Cost(_START + seconds, work.folds * 4 * rows * shape.width, 24 * rows**2)
 
 
 def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: Shape, machine: Machine) -> Cost:
     tokens, length = work.reading(settings)
-    flops, weights = _layer_flops(shape, length), 12 * shape.width**2 * layers
+    flops, weights = _layer_flops(shape, length, machine), 12 * shape.width**2 * layers
     # With these poolings the last layer computes one token, and only reads the others.
     one_token = work.unit != "token" and settings.get("pooling") in ("query", "cls")
     # In a shared context it makes every token's key and value, which is a sixth of a layer.
@@ -201,9 +214,10 @@ def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: 
     passes = 2 if settings.get("adversarial") else 1
     rows = work.train_rows * (work.folds - 1) * settings.get("epochs", 0)  # Over all folds.
     batch = settings.get("batch_size", 32)
-    step = _GPU_STEP_PER_LAYER * layers * passes if machine.is_gpu else _STEP_PER_WEIGHT * weights / machine.cores
+    plain_cores = machine.cores / _plain_slowness(machine)
+    step = _GPU_STEP_PER_LAYER * layers * passes if machine.is_gpu else _STEP_PER_WEIGHT * weights / plain_cores
     if one_token and not machine.is_gpu:
-        forward += tokens * shape.width * _POOLING_PER_STATE / 3 / machine.cores
+        forward += tokens * shape.width * _POOLING_PER_STATE / 3 / plain_cores
         step += 3 * passes * _READING_WEIGHTS * flops / machine.flops
     predicted = work.train_rows + work.folds * work.other_rows
     seconds = forward * (3 * passes * rows + predicted) + step * rows / batch + work.folds
