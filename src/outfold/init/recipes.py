@@ -117,11 +117,11 @@ _MANY_PAIRS_STEPS = [
 # Where no usual first step fits, the cheapest backbone trains for less, and starts lower so that fewer layers are
 # frozen. That loses less than cutting the texts does, and even a layer on the bare embeddings adds much to TF-IDF.
 _LOWER_STARTS = (4 / 6, 3 / 6, 2 / 6, 1 / 6, 0)
-_BRIEF_ON_ROWS = [*_ONE_LAYER, _QUICK | {"epochs": 0.5}]
+_BRIEF_ON_ROWS = [*_ONE_LAYER, {**_QUICK, "epochs": 0.5}]
 _BRIEF = {
     "row": _BRIEF_ON_ROWS,
     "pair": _BRIEF_ON_ROWS,
-    "option": [*_OPTION, _OPTION[0] | {"epochs": 0.5}],
+    "option": [*_OPTION, {**_OPTION[0], "epochs": 0.5}],
     "token": _several((1, 0.25)),
     "span": _several((2, 0.5), (1, 0.25)),
 }
