@@ -83,6 +83,13 @@ def test_less_time_lowers_the_trained_layer_down_to_the_embeddings():
     assert starts == sorted(starts, reverse=True) and {4, 2, 1, 0} <= set(starts)
 
 
+@pytest.mark.parametrize("unit", ["row", "option", "token"])
+def test_few_rows_are_never_trained_on_for_less_than_an_epoch(unit):
+    for seconds in range(20, 120, 2):
+        members = planned(workload(300, 400, unit), replace(CPU, flops=1e11), seconds).members
+        assert all(keys.get("epochs", 1) >= 1 for keys in members.values())
+
+
 def test_a_cpu_gets_one_layer_of_a_large_model_and_a_gpu_all_of_it():
     on_cpu, on_gpu = planned(workload()).members, planned(workload(), GPU).members
     assert on_cpu["roberta-large-16"]["layers"] == [16, 17]

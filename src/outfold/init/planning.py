@@ -107,7 +107,7 @@ class Planner:
         # Cutting long texts to a half costs less than a much smaller backbone does.
         shorter = [length for length in recipes.MAX_LENGTHS[::-1] if max(128, longest // 2) <= length < longest]
         routes = recipes.routes(self.family, self._sort, self.work.train_rows, self.machine.is_gpu)
-        last = recipes.last_resorts(self.family, self._sort)
+        last = recipes.last_resorts(self.family, self._sort, self.work.train_rows)
         allowed = (longest, *shorter)
         return [*product(routes, allowed), *((route, length) for length in allowed for route in last)]
 

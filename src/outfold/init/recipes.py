@@ -117,6 +117,7 @@ _MANY_PAIRS_STEPS = [
 # Where no usual first step fits, the cheapest backbone trains for less, and starts lower so that fewer layers are
 # frozen. That loses less than cutting the texts does, and even a layer on the bare embeddings adds much to TF-IDF.
 _LOWER_STARTS = (4 / 6, 3 / 6, 2 / 6, 1 / 6, 0)
+_FEWEST_LEARNED = 2000  # Rows times epochs. After fewer, a model may still give every row the same answer.
 _BRIEF_ON_ROWS = [*_ONE_LAYER, {**_QUICK, "epochs": 0.5}]
 _BRIEF = {
     "row": _BRIEF_ON_ROWS,
@@ -159,6 +160,7 @@ def routes(family: str, sort: str, rows: int, is_gpu: bool) -> list[Route]:
     return usual
 
 
-def last_resorts(family: str, sort: str) -> list[Route]:
+def last_resorts(family: str, sort: str, rows: int) -> list[Route]:
     """For data that is too large for any of `routes`."""
-    return [Route(BACKBONES[family][-1], [Step("encoder", start, _BRIEF[sort])], []) for start in _LOWER_STARTS]
+    variants = [own for own in _BRIEF[sort] if own["epochs"] * rows >= _FEWEST_LEARNED]
+    return [Route(BACKBONES[family][-1], [Step("encoder", start, variants)], []) for start in _LOWER_STARTS]

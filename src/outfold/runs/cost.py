@@ -52,6 +52,7 @@ _FAST_CORE = 150e9  # Operations a second, from which `Shape`'s factors count in
 _USUAL_CORE = 80e9
 # What is not a matrix product, in seconds on one such core or a faster one. See `_plain_slowness`.
 _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
+_FEWEST_WEIGHTS = 4e6  # With fewer, a step's time goes into calling its many small operations.
 _POOLING_PER_STATE = 1e-8  # One number of one token's state, through a one-token layer and back.
 _LINEAR_PER_TOKEN = 2.5e-6  # One fit of the linear member.
 _SPAN_TREES_PER_ROW = 1e-3  # One fit of the trees on a span's edges.
@@ -215,7 +216,10 @@ def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: 
     rows = work.train_rows * (work.folds - 1) * settings.get("epochs", 0)  # Over all folds.
     batch = settings.get("batch_size", 32)
     plain_cores = machine.cores / _plain_slowness(machine)
-    step = _GPU_STEP_PER_LAYER * layers * passes if machine.is_gpu else _STEP_PER_WEIGHT * weights / plain_cores
+    if machine.is_gpu:
+        step = _GPU_STEP_PER_LAYER * layers * passes
+    else:
+        step = _STEP_PER_WEIGHT * max(weights, _FEWEST_WEIGHTS) / plain_cores
     if one_token and not machine.is_gpu:
         forward += tokens * shape.width * _POOLING_PER_STATE / 3 / plain_cores
         step += 3 * passes * _READING_WEIGHTS * flops / machine.flops
