@@ -35,6 +35,7 @@ if [[ ${1:-} == test ]]; then
     "$python" -m ruff check .
     "$python" -m ruff format --check .
     "$python" -m mypy
+    "$python" -m compileall -q src  # Or each process that a test starts may compile it again.
     exec "$python" -m pytest -q --numprocesses 2 --dist worksteal "${@:2}"
 fi
 
