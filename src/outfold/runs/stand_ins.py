@@ -17,7 +17,7 @@ def with_stand_ins(plan: Plan, left_out: Mapping[str, str], has_time_for: Callab
     space, profile = plan.space, plan.selection.profile
     names = [name for name in profile.members if name not in left_out]
     for name in (name for name in profile.members if left_out.get(name) == NO_TIME):
-        read = plan.members[name].factory.needed("oofs")
+        read = getattr(plan.members[name].factory.settings, "oofs", [])
         finished = [member for member in read if member not in left_out]
         if finished in ([], read) or not has_time_for(name):
             continue
