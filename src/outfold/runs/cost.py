@@ -48,9 +48,8 @@ class Work(NamedTuple):
 
 _FROZEN, _TRAINING = Work(0.35, 1.6e-12), Work(0.25, 2.3e-12)
 _CPU_PRODUCT_SHARE = 0.87  # A model's products are smaller than the measured one.
-_FAST_CORE = 150e9  # Operations a second, from which `Shape`'s factors count in full.
-_USUAL_CORE = 80e9
-# What is not a matrix product, in seconds on one such core or a faster one. See `_plain_slowness`.
+_USUAL_CORE = 80e9  # Operations a second. The figures in this file hold for such a core, and for faster ones.
+# What is not a matrix product, in seconds on one core.
 _STEP_PER_WEIGHT = 3e-9  # The optimizer's step.
 _FEWEST_WEIGHTS = 4e6  # With fewer, a step's time goes into calling its many small operations.
 _POOLING_PER_STATE = 1e-8  # One number of one token's state, through a one-token layer and back.
@@ -153,9 +152,13 @@ def total(costs: Iterable[Cost]) -> Cost:
     return Cost(sum(seconds), sum(disk), max(memory), sum(weights))
 
 
+def _product_slowness(machine: Machine) -> float:
+    return max(1.0, _USUAL_CORE * machine.cores / machine.flops)
+
+
 def _plain_slowness(machine: Machine) -> float:
     """A core whose products take four times as long as usual takes about twice as long for all else."""
-    return max(1.0, _USUAL_CORE * machine.cores / machine.flops) ** 0.5
+    return _product_slowness(machine) ** 0.5
 
 
 def _layer_flops(shape: Shape, length: float, machine: Machine) -> float:
@@ -164,8 +167,8 @@ def _layer_flops(shape: Shape, length: float, machine: Machine) -> float:
     narrow = max(1.0, (768 / shape.width) ** 0.5)  # Small matrices are further from the peak speed.
     products = with_weights + attending
     overhead = (with_weights * shape.slowness + attending * shape.attention) * narrow - products
-    # The overhead takes about the same time on any core, so it is worth fewer operations where those are slow.
-    return products + overhead * min(1.0, machine.flops / (_FAST_CORE * machine.cores))
+    # Slow products hide the overhead. Where they take four times as long, about an eighth of it shows.
+    return products + overhead / _product_slowness(machine) ** 1.5
 
 
 def _pretraining(rows: int, reading: Reading, shape: Shape, machine: Machine) -> Cost:
