@@ -1,6 +1,7 @@
 """What a competition's TOML file may hold. Targets have their keys in tasks/, and members in members/."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, InstanceOf, NonNegativeFloat, NonNegativeInt
@@ -25,6 +26,16 @@ class Files(Strict):
         Literal["train", "dev", "test"], str
     ] = {}  # A file's id column, where it is not `id`. "" numbers its rows.
     headers: dict[str, list[str]] = {}  # By file name: the columns of a file that has no header row.
+
+
+class SideTable(Strict):
+    """Columns that are looked up by `key`. Each split names its side table, which lies beside its own file."""
+
+    key: str
+    columns: Strings = Field(min_length=1)
+    train: str | None = None
+    dev: str | None = None
+    test: str | None = None
 
 
 class Folds(Strict):
@@ -68,6 +79,7 @@ class Competition(Strict):
     text: Strings = Field(min_length=1)
     zip: bool = False
     files: Files
+    side_tables: list[SideTable] = []
     folds: Folds = Folds()
     targets: dict[str, InstanceOf[Task]] = Field(min_length=1)
     members: dict[Name, Member]
@@ -75,6 +87,19 @@ class Competition(Strict):
     published: dict[str, dict[str, float]] = {}
     downloads: dict[str, Download] = {}
     tune: dict[Name, dict[str, Any]] = Field({}, exclude=True)  # By member and setting: what `outfold tune` searches.
+
+    @property
+    def own_files(self) -> list[str]:
+        """The competition's tables, from its data's folder."""
+        files = self.files
+        named = {"train": files.train, "dev": files.dev, "test": files.test}
+        sides = [
+            Path(file).parent.joinpath(name).as_posix()
+            for side in self.side_tables
+            for split, file in named.items()
+            if file and (name := getattr(side, split))
+        ]
+        return list(filter(None, [*named.values(), files.gold, files.sample_submission, *sides]))
 
     @property
     def label_columns(self) -> list[str]:

@@ -14,6 +14,7 @@ from outfold.config import Competition
 from outfold.data.text import Text
 from outfold.errors import InputError
 from outfold.tables.checks import fault, require, unique_ids
+from outfold.tables.joining import join
 from outfold.tables.reading import read_table, table_from_frame
 from outfold.tasks import Task, Values
 from outfold.tasks.ragged import flat, has_label
@@ -76,6 +77,19 @@ def read_file(competition: Competition, path: Path) -> pd.DataFrame:
     return read_table(path, columns, files.encoding, files.quotes, verbatim, files.headers.get(path.name, ()))
 
 
+def read_split(competition: Competition, path: Path, split: str = "test") -> pd.DataFrame:
+    """A file with the columns that it lacks from that split's side tables. New rows are read as the test file is."""
+    table = read_file(competition, path)
+    for side in competition.side_tables:
+        name, lacking = getattr(side, split), [column for column in side.columns if column not in table]
+        if not name or not lacking:
+            continue
+        if not (file := path.parent / name).is_file():
+            raise InputError(f"{path} has no column '{lacking[0]}', and its side table {file} does not exist. Add one.")
+        table = join(table, read_file(competition, file), side.key, lacking)
+    return table
+
+
 def read_frame(competition: Competition, frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """The table that `read_file` would give for this DataFrame's file. `name` stands for it in messages."""
     return table_from_frame(frame, name, *_expected_columns(competition))
@@ -85,6 +99,7 @@ def _expected_columns(competition: Competition) -> tuple[list[str], list[str]]:
     """All the columns that the competition names, and those of them whose cells must stay exactly as written."""
     ids = [competition.id, *filter(None, competition.files.ids.values())]
     columns = [*ids, *competition.input_columns, *competition.label_columns, *competition.folds.columns]
+    columns += [column for side in competition.side_tables for column in (side.key, *side.columns)]
     return columns, [column for task in competition.targets.values() for column in task.verbatim_columns]
 
 
@@ -130,7 +145,7 @@ def make_rows(
 def load_dataset(competition: Competition, folder: Path) -> Dataset:
     names = {"train": competition.files.train, "dev": competition.files.dev, "test": competition.files.test}
     return make_dataset(
-        competition, {split: read_file(competition, folder / name) for split, name in names.items() if name}
+        competition, {split: read_split(competition, folder / name, split) for split, name in names.items() if name}
     )
 
 

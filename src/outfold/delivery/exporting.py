@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from outfold import console
-from outfold.data.dataset import read_file
+from outfold.data.dataset import read_split
 from outfold.delivery.chunks import bytes_under
 from outfold.delivery.inference import MANIFEST, Ensemble
 from outfold.delivery.kaggle_files import Account, write_kaggle_files
@@ -50,7 +50,7 @@ def export(ensemble: Ensemble, folder: Path, test: Path, account: Account, rows:
     """
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Choose a new folder.")
-    table = read_file(ensemble.competition, test) if test.is_file() else made_up_rows(ensemble)
+    table = read_split(ensemble.competition, test) if test.is_file() else made_up_rows(ensemble)
     _note_limits(ensemble, half)
     with atomic(folder.absolute()) as scratch:
         shutil.copytree(Path(__file__).parents[1], scratch / "outfold", ignore=shutil.ignore_patterns("__pycache__"))

@@ -12,7 +12,7 @@ from outfold import config
 from outfold.config import Competition, Custom, settings_class
 from outfold.config.loading import stored_tasks
 from outfold.config.member import Need
-from outfold.data.dataset import Rows, make_rows, read_file
+from outfold.data.dataset import Rows, make_rows, read_split
 from outfold.delivery.chunks import predict_members
 from outfold.delivery.layout import Form, Layout
 from outfold.delivery.masking import unmasked
@@ -47,7 +47,7 @@ class Ensemble:
         return self.record["members"][factory.name]["jobs"]
 
     def rows_of(self, table: pd.DataFrame) -> Rows:
-        """The rows of `table`, which is as `read_file` gives it. A missing column shows here, before any model runs."""
+        """The rows of a `table` from `read_split`. A missing column shows here, before any model runs."""
         rows = make_rows(self.competition, table, self.competition.targets, labelled=False)
         for factory in self.factories:
             factory.texts(rows)
@@ -71,15 +71,18 @@ class Ensemble:
         return make_table(form.layout, form.targets, answers, form.ids, rows.inputs.iloc[form.order])
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The submission's table for the rows of `table`, which is as `read_file` gives it."""
+        """The submission's table for the rows of `table`, which is as `read_split` gives it."""
         rows = self.rows_of(table)
         return self.submission(rows, self.form(rows))
 
     def write_predictions(self, file: Path, output: Path) -> None:
         used = [member_files.carried(*item)[0] for factory in self.factories for item in factory.files.items()]
         code = [own.source for task in self.competition.targets.values() for own in task.own_functions().values()]
-        check_output(output, [file, *self.protected, *code, *(path for files in used for path in files.values())])
-        table = self.predict(read_file(self.competition, file))
+        sides = [file.parent / side.test for side in self.competition.side_tables if side.test]
+        check_output(
+            output, [file, *sides, *self.protected, *code, *(path for files in used for path in files.values())]
+        )
+        table = self.predict(read_split(self.competition, file))
         write(output, file_bytes(Layout(**self.record["layout"]), table))
 
 

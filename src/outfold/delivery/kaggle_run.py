@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from outfold import console
-from outfold.data.dataset import Dataset, Rows, read_file
+from outfold.data.dataset import Dataset, Rows, read_split
 from outfold.delivery.inference import MANIFEST, Ensemble, from_export
 from outfold.delivery.layout import Form, form_of
 from outfold.delivery.submission import file_bytes
@@ -44,7 +44,7 @@ def _find_test(ensemble: Ensemble, input: Path, given: Path | str | None) -> tup
         found = {}
         for file in {digest_file(file): file for file in named if evidence[file] == best}.values():
             try:
-                found[file] = ensemble.rows_of(read_file(ensemble.competition, file))
+                found[file] = ensemble.rows_of(read_split(ensemble.competition, file))
             except InputError as error:
                 problems.append(str(error))
         if len(found) > 1:

@@ -75,8 +75,7 @@ class Folders:
 
     def protected(self) -> list[Path]:
         """The inputs and the stored results: what no output of a user's choosing may replace."""
-        named = [name for name in self.competition.files.model_dump().values() if isinstance(name, str)]
-        paths = [self.toml, *(self.folder / name for name in (*named, "sample_submission.csv"))]
+        paths = [self.toml, *(self.folder / name for name in (*self.competition.own_files, "sample_submission.csv"))]
         for member in self.competition.members.values():
             for name in (*member.data_files().values(), *member.extra_data, *member.unlabelled):
                 with suppress(InputError):

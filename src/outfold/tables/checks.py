@@ -18,8 +18,10 @@ def fault(table: pd.DataFrame, column: str, bad: Any, problem: str) -> InputErro
     """The message for the first cell of `column` where `bad` holds."""
     cells = table[column][bad]
     place = table.attrs.get("unit", "line")
+    side = table.attrs.get("joined", {}).get(column)
+    name = f"{column} (from {side})" if side else column
     return InputError(
-        f"{table.attrs['path']}, {place} {cells.index[0]}: {column} is {str(cells.iloc[0])[:60]!r}, {problem}"
+        f"{table.attrs['path']}, {place} {cells.index[0]}: {name} is {str(cells.iloc[0])[:60]!r}, {problem}"
     )
 
 

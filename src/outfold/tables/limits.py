@@ -14,7 +14,7 @@ def check_size(path: Path) -> None:
     check_bytes(path, path.stat().st_size)
 
 
-def check_bytes(path: Path, count: int) -> None:
+def check_bytes(path: Path | str, count: int) -> None:
     """Refuse a file that holds, or unpacks to, too many bytes."""
     if count > MAX_FILE_BYTES:
         raise InputError(f"{path} holds more than the limit of {MAX_FILE_BYTES >> 30} GB. Use a sample of its rows.")

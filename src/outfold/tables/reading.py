@@ -1,7 +1,7 @@
 """Any file or DataFrame as a table of strings, indexed by line so that messages can point at one.
 
 A table's `attrs` hold its `path`, the `unit` that its index counts (a line unless it says otherwise), the `lists`
-among its columns, and the `delimiter` or, for a CoNLL file, the `conll` separator.
+among its columns, the side table of each `joined` one, and the `delimiter` or, for a CoNLL file, the `conll` separator.
 """
 
 from collections import Counter

@@ -159,11 +159,10 @@ def _audit(plan: Plan) -> None:
 def _download(space: Workspace, names: Sequence[str]) -> None:
     """Fetch the competition's files, and those that these members need."""
     competition = space.competition
-    own = competition.files.model_dump().values()
     members = [competition.members[name] for name in names if name in competition.members]
     needed = {need.name for member in members for need in member.needs() if need.kind in ("file", "rows")}
     for name, source in competition.downloads.items():
-        if name in own:
+        if name in competition.own_files:
             fetch(source, space.folder / name)
         elif name in needed or (
             Path(name).parent.name in needed and not any((space.input / name).parent.glob("[!.]*"))
