@@ -31,6 +31,11 @@ class Case:
     def decide(self, subject: str, choice: str, reason: str) -> None:
         self.decisions.append(Decision(subject, choice, reason))
 
+    def extend(self, tables: dict[str, pd.DataFrame]) -> None:
+        """Take these splits' tables, which have more columns."""
+        vars(self).update(tables)
+        vars(self).pop("looks", None)
+
     @cached_property
     def looks(self) -> dict[str, Look]:
         """Of the training file's columns."""

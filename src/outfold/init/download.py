@@ -2,6 +2,8 @@
 
 import re
 import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from outfold.errors import InputError
@@ -11,11 +13,12 @@ from outfold.tables.reading import SUFFIXES, first_row
 from outfold.tables.source import OPENERS, UNPACKING_ERRORS, files_of
 
 _DEEPEST = 3  # Folders.
+_DEV = "(dev|val|valid|validation|development|testa)"
 # The first pattern that a file's name matches gives its role. Answers to the test are never read.
 _ROLES = {
     "sample_submission": r"sample_?sub|submission|^sample$|sample_?(solution|prediction|output)",
     "answers": r"test.*(?<!un)(label|gold|answer|solution)|^(?!.*(train|dev)).*(gold|solution)",
-    "dev": r"(^|_)(dev|val|valid|validation|development|testa)(_|\d|$)",
+    "dev": rf"(^|_){_DEV}(_|\d|$)",
     "test": r"test|unlabel|(^|_)eval",
     "train": r"train|label",
 }
@@ -31,11 +34,11 @@ def find_files(folder: Path) -> dict[str, Path]:
     ]
     found: dict[str, Path] = {}
     for role in ("train", "test", "dev", "sample_submission"):
-        if named := [path for path in tables if _role(path) == role]:
-            found[role] = _best(named, role, found.get("train"))
+        if named := [path for path in tables if role_of(path) == role]:
+            found[role] = _best(named, role, found.get("train"), tables)
     if "test" not in found and "train" in found and "dev" in found:
         found["test"] = found.pop("dev")
-    unnamed = [path for path in tables if _role(path) is None and path.suffix.lower() != ".txt"]
+    unnamed = [path for path in tables if role_of(path) is None and path.suffix.lower() != ".txt"]
     if lacking := [role for role in ("train", "test") if role not in found]:
         # The training file is the one with more columns: its labels.
         widths = {path: len(first_row(path)) for path in unnamed}
@@ -64,18 +67,39 @@ def _stem(path: Path) -> str:
     return re.sub(r"[\W_]+", "_", name)
 
 
-def _role(path: Path) -> str | None:
+def role_of(path: Path) -> str | None:
     return next((role for role, pattern in _ROLES.items() if re.search(pattern, _stem(path))), None)
 
 
-def _best(paths: list[Path], role: str, train: Path | None) -> Path:
+def _best(paths: list[Path], role: str, train: Path | None, tables: list[Path]) -> Path:
     """The file named for its role as the training file is, or else the largest: the others are side tables."""
-    expected = _stem(train).replace("train", role) if train else role
+    if train and (alike := counterpart(train, role, paths)):
+        return alike
 
-    def merit(path: Path) -> tuple[bool, bool, int, int]:
-        return _stem(path) == expected, _stem(path) == role, -len(path.parts), path.stat().st_size
+    def merit(path: Path) -> tuple[bool, int, bool, int]:
+        # A side table of long texts may be the largest, but its counterpart lacks no labels.
+        test = counterpart(path, "test", tables) if role == "train" and paths[1:] else None
+        has_labels = test is not None and _width(path) > _width(test)
+        return _stem(path) == role, -len(path.parts), has_labels, path.stat().st_size
 
     return max(paths, key=merit)
+
+
+def _width(path: Path) -> int:
+    with suppress(InputError):  # The file that is chosen gives its message when it is read.
+        return len(first_row(path))
+    return 0
+
+
+def counterpart(train: Path, role: str, tables: Sequence[Path]) -> Path | None:
+    """Of these tables, the one named as `train` is but for another role, such as pairs_test for pairs_train."""
+    pattern = re.escape(_stem(train)).replace("train", _DEV if role == "dev" else role) + r"(_unlabell?ed)?"
+    alike = [path for path in tables if role_of(path) == role and re.fullmatch(pattern, _stem(path))]
+    return max(alike, key=lambda path: (-len(path.parts), path.stat().st_size), default=None)
+
+
+def tables_beside(file: Path) -> list[Path]:
+    return [path for path in sorted(file.parent.glob("*")) if path.is_file() and _is_table(Path(path.name))]
 
 
 def unpack(archive_path: Path, folder: Path) -> None:

@@ -115,7 +115,7 @@ _MANY_PAIRS_STEPS = [
 ]
 
 # Where no usual first step fits, the cheapest backbone trains for less, and starts lower so that fewer layers are
-# frozen. That loses less than cutting the texts does, and even a layer on the bare embeddings adds much to TF-IDF.
+# frozen. That loses less than cutting the texts does, and even a layer on the bare embeddings may beat TF-IDF.
 _LOWER_STARTS = (4 / 6, 3 / 6, 2 / 6, 1 / 6, 0)
 _FEWEST_LEARNED = 2000  # Rows times epochs. After fewer, a model may still give every row the same answer.
 _BRIEF_ON_ROWS = [*_ONE_LAYER, {**_QUICK, "epochs": 0.5}]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from outfold.init.download import find_files, unpack
 from outfold.init.headers import find_headers
 from outfold.init.infer import infer
 from outfold.init.planning import Members, Planner, first_member, parse_budget, plan_members
+from outfold.init.side_tables import in_use, join_side_tables
 from outfold.init.writing import add_tables, new_document
 from outfold.runs import cost
 from outfold.runs.machine import measure
@@ -62,10 +64,14 @@ def describe(
     """
     seconds, folder = parse_budget(hints.budget or DEFAULT_BUDGET), path.absolute().parent
     case, reading = _read(files, hints)
+    sides = join_side_tables(case, files, partial(read_table, encoding=hints.encoding, quotes=hints.quotes))
     tables: dict[str, Any] = {"name": name, **infer(case)}
-    _show_decisions(case)
     tables["files"] = {key: _reference(file, folder) for key, file in files.items()} | tables["files"] | reading
     competition = from_tables(tables, path)
+    if sides := in_use(sides, case, competition):
+        tables["side_tables"] = sides
+        competition = from_tables(tables, path)
+    _show_decisions(case)
     data = load_dataset(competition, folder.resolve())
     form_of(competition, data, find_sample(competition, folder.resolve()))
     if members == ["tfidf"]:
