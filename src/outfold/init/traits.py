@@ -10,7 +10,7 @@ from outfold.data.dataset import Dataset
 from outfold.data.text import Text, words
 from outfold.init import recipes
 
-_PLACEHOLDER_ROWS = 200
+_FEWEST_TELLING_ROWS = 200  # A smaller file, such as a stand-in for a hidden test, says little of its groups' sizes.
 _CODE = re.compile(r"[A-Za-z]+[-_]?\d[\w.-]*")
 _ENGLISH = re.compile(r"the|and|of|to|is|you|that|it|for|with|was|this|are|have|not|be|my|what|at|i")
 
@@ -21,8 +21,7 @@ def siblings_column(competition: Competition, data: Dataset) -> str | None:
     is_of_a_pair = column in competition.text and len(competition.text) > 1
     if not (column and is_of_a_pair and competition.folds.keeps_together(column)):
         return None
-    # A test file of a few rows only stands in for a hidden one.
-    files = [rows for rows in data.splits.values() if rows is data.train or len(rows) >= _PLACEHOLDER_ROWS]
+    files = [rows for rows in data.splits.values() if rows is data.train or len(rows) >= _FEWEST_TELLING_ROWS]
     sizes = [rows.inputs.groupby(column)[column].transform("size").median() for rows in files]
     return column if min(sizes) >= max(recipes.FEWEST_SIBLINGS, max(sizes) / 2) else None
 

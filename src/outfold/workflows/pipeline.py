@@ -51,9 +51,7 @@ def choose(names: Sequence[str], options: Options) -> list[Workspace]:
 def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) -> None:
     work = [(space, space.select(options.profile, options.members)) for space in choose(names, options)]
     for space, selection in work:
-        if options.download:
-            _download(space, selection.profile.members)
-        submission.submission_form(space)  # Reads and checks every file, before hours are spent on any competition.
+        _read_files(space, options, selection.profile.members)  # Before hours are spent on any competition.
     lost: list[str] = []
     for space, selection in work:
         left_out = run_stages(space, selection, stages, options.ray, options.deadline)
@@ -65,9 +63,7 @@ def run(names: Sequence[str], options: Options, stages: Sequence[str] = STAGES) 
 def write_folds(names: Sequence[str], options: Options) -> None:
     """The first stage by itself. It uses no member, so it chooses no profile."""
     for space in choose(names, options):
-        if options.download:
-            _download(space, [])
-        submission.submission_form(space)
+        _read_files(space, options)
         with space.exclusive():
             space.store_folds()
         _show_folds(space)
@@ -154,6 +150,13 @@ def _audit(plan: Plan) -> None:
     if cuts:
         findings["long texts"] = "; ".join(f"{finding} ({', '.join(names)})" for finding, names in cuts.items())
     console.table("Audit", ("check", "finding"), findings.items())
+
+
+def _read_files(space: Workspace, options: Options, members: Sequence[str] = ()) -> None:
+    """Read and check all the competition's files, once they are fetched if that was asked for."""
+    if options.download:
+        _download(space, members)
+    submission.submission_form(space)
 
 
 def _download(space: Workspace, names: Sequence[str]) -> None:
