@@ -261,6 +261,19 @@ def test_a_download_is_tried_again_unless_it_is_gated(checkpoint, tmp_path, monk
         hub.locate("some/model", tmp_path)
 
 
+def test_an_endless_hub_timeout_is_cut_to_one_that_a_connection_can_wait_for(checkpoint, tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    def download(*_, **__):
+        assert 0 < 1000 * constants.HF_HUB_ETAG_TIMEOUT < 2**31  # Milliseconds, as the system takes them.
+        return folder
+
+    folder = checkpoint()
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    assert hub.locate("some/model", tmp_path) == folder
+
+
 def test_only_jobs_that_can_use_a_gpu_reserve_one():
     nodes = [{"CPU": 8.0, "GPU": 2.0}]
     assert share(nodes, 5, may_use_gpu=True) == {"num_gpus": 1, "num_cpus": 4}

@@ -12,6 +12,7 @@ _DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.codes", "*.jinja"]
 _ALWAYS_READ = ["config.json", "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"]
 _VOCABULARY = ["vocab*", "merges.txt", "*.model", "*.codes", "special_tokens_map.json", "added_tokens.json"]
 _MOST_OPTIONAL_FILES = 12
+_LONGEST_WAIT = 24 * 3600  # Seconds. The hub client cannot connect at all with a timeout of 25 days or more.
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 
 
@@ -65,9 +66,10 @@ def locate(name: str, beside: Path, download: bool = True) -> Path:
                 raise InputError(f"{folder} lacks a config.json, weights or a tokenizer. Save all three there.")
             return folder.absolute()
 
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
     from huggingface_hub.errors import GatedRepoError
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     try:
         config = try_to_load_from_cache(name, "config.json")
         if isinstance(config, str) and _is_whole(Path(config).parent):
