@@ -211,6 +211,13 @@ def test_plan_adds_a_profile_and_keeps_what_the_user_wrote(project, monkeypatch)
     assert "already has the profile" in project.refusal("plan", "--budget", "2h", "--profile", "long")
 
 
+@pytest.mark.parametrize("seconds", [650, 900, 1800])
+def test_spans_leave_out_the_small_encoders_top_layer(seconds):
+    plan = planned(replace(workload(24_000, 25, "token"), kind="span"), replace(CPU, flops=1e11), seconds)
+    trained = [keys for keys in plan.members.values() if "layers" in keys]
+    assert trained and all("MiniLM" in keys["backbone"] and keys["layers"][1] < 6 for keys in trained)
+
+
 def test_a_span_plan_ends_with_trees_on_all_other_members():
     pytest.importorskip("lightgbm")
     plan = planned(replace(workload(unit="token"), kind="span"))

@@ -114,6 +114,10 @@ _MANY_PAIRS_STEPS = [
     Step("encoder", 16 / 24, [_PAIR | {"count": 6, "lr": 1e-4}], second=True),
 ]
 
+# The small sentence encoder's top layers have learned to sum a text up. Two lower ones find a span better, and sooner.
+_SMALL, _SMALL_SPAN_START = BACKBONES["english"][-1], 2 / 6
+_SMALL_SPAN_STEPS = [Step("encoder", start, _several((2, 2), (2, 1.5), (2, 1))) for start in (_SMALL_SPAN_START, 3 / 6)]
+
 # Where no usual first step fits, the cheapest backbone trains for less, and starts lower so that fewer layers are
 # frozen. That loses less than cutting the texts does, and even a layer on the bare embeddings may beat TF-IDF.
 _LOWER_STARTS = (4 / 6, 3 / 6, 2 / 6, 1 / 6, 0)
@@ -157,10 +161,14 @@ def routes(family: str, sort: str, rows: int, is_gpu: bool) -> list[Route]:
     if sort == "pair" and rows >= _MANY_PAIRS and not is_gpu:
         large, base, _ = BACKBONES[family]
         return [Route(base, _MANY_PAIRS_STEPS, [large]), *usual]
+    if sort == "span" and usual[-1].backbone == _SMALL:
+        return [*usual[:-1], Route(_SMALL, _SMALL_SPAN_STEPS, [])]
     return usual
 
 
 def last_resorts(family: str, sort: str, rows: int) -> list[Route]:
     """For data that is too large for any of `routes`."""
     variants = [own for own in _BRIEF[sort] if own["epochs"] * rows >= _FEWEST_LEARNED]
-    return [Route(BACKBONES[family][-1], [Step("encoder", start, variants)], []) for start in _LOWER_STARTS]
+    backbone = BACKBONES[family][-1]
+    highest = _SMALL_SPAN_START if (sort, backbone) == ("span", _SMALL) else 1
+    return [Route(backbone, [Step("encoder", start, variants)], []) for start in _LOWER_STARTS if start <= highest]
