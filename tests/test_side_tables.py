@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 
 from outfold.delivery.kaggle_run import submit
 from outfold.errors import InputError
+from outfold.init.case import Case
 from outfold.init.download import find_files
+from outfold.init.side_tables import join_side_tables
 from outfold.tables import limits
 from outfold.tables.joining import join
-from outfold.tables.reading import table_from_frame
+from outfold.tables.reading import read_table, table_from_frame
 
 SIDE = """
 [[side_tables]]
@@ -173,6 +175,31 @@ def test_tables_that_add_nothing_or_do_not_fit_are_left(project):
     assert "side_tables" not in tables
     assert list(tables["targets"]) == ["liked"]
     assert "not train_docs.csv" in said
+
+
+def joined(tmp_path, train, test, dev=None, **sides):
+    """The side tables that `init` would join, with the case."""
+    frames = {"train": train, "test": test} | ({} if dev is None else {"dev": dev})
+    for name, frame in (frames | sides).items():
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
+    files = {split: tmp_path / f"{split}.csv" for split in frames}
+    case = Case(**{split: read_table(path) for split, path in files.items()})
+    return join_side_tables(case, files, read_table), case
+
+
+def test_the_names_of_the_classes_are_never_joined_to_their_labels(tmp_path):
+    rows = ROWS[["id", "text"]].assign(label=ROWS.index % 40)
+    names = pd.DataFrame({"label": range(40), "name": [f"class number {label}" for label in range(40)]})
+    assert joined(tmp_path, rows[:240], rows[240:], classes=names)[0] == []
+
+
+def test_trains_labels_never_go_to_dev_rows_that_have_the_same_numbers(tmp_path):
+    train, test, dev = (
+        ROWS[rows][["text"]].reset_index(drop=True).rename_axis("id").reset_index()
+        for rows in np.s_[:200, 200:250, 250:]
+    )
+    entries, case = joined(tmp_path, train, test, dev, train_labels=train[["id"]].assign(liked=ROWS["liked"][:200]))
+    assert entries == [] and "repeats train's id" in case.decisions[0].reason
 
 
 def test_features_are_the_training_file_beside_their_labels(tmp_path):

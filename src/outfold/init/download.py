@@ -95,7 +95,7 @@ def counterpart(train: Path, role: str, tables: Sequence[Path]) -> Path | None:
     """Of these tables, the one named as `train` is but for another role, such as pairs_test for pairs_train."""
     pattern = re.escape(_stem(train)).replace("train", _DEV if role == "dev" else role) + r"(_unlabell?ed)?"
     alike = [path for path in tables if role_of(path) == role and re.fullmatch(pattern, _stem(path))]
-    return max(alike, key=lambda path: (-len(path.parts), path.stat().st_size), default=None)
+    return max(alike, key=lambda path: (-len(_stem(path)), -len(path.parts), path.stat().st_size), default=None)
 
 
 def tables_beside(file: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from outfold.errors import InputError
 from outfold.init.case import Case
 from outfold.init.columns import look_at
 from outfold.init.download import counterpart, role_of, tables_beside
+from outfold.init.roles import find_ids, find_label_columns
 from outfold.tables.joining import join
 
 Entry = dict[str, Any]  # One [[side_tables]] of the TOML file.
@@ -55,7 +57,7 @@ def _try(case: Case, side: pd.DataFrame, files: Mapping[str, Path], read: Reader
         split: counterpart(path, split, tables_beside(files[split])) or files[split].with_name(path.name)
         for split in splits
     }
-    for key in (key for key in side if key in case.train and side[key].is_unique and not case.looks[key].is_prose):
+    for key in (key for key in _possible_keys(case) if key in side and side[key].is_unique):
         if texts and (_lacks_text(case) or key in _shared_keys(case)):
             return _add(case, paths, key, texts, read)
         if role_of(path) == "train" and case.train[key].is_unique and _has_the_labels(case, columns):
@@ -68,6 +70,7 @@ def _add(case: Case, paths: Mapping[str, Path], key: str, columns: list[str], re
     lacking = {split: [column for column in columns if column not in getattr(case, split)] for split in paths}
     paths = {split: path for split, path in paths.items() if lacking[split]}
     try:
+        _require_own_ids(case, paths, key)
         sides = {path: read(path, [key, *columns]) for path in dict.fromkeys(paths.values())}
         case.extend(
             {split: join(getattr(case, split), sides[path], key, lacking[split]) for split, path in paths.items()}
@@ -78,10 +81,28 @@ def _add(case: Case, paths: Mapping[str, Path], key: str, columns: list[str], re
     return [{"key": key, "columns": columns, **{split: path.name for split, path in paths.items()}}]
 
 
+def _require_own_ids(case: Case, paths: Mapping[str, Path], key: str) -> None:
+    """Files often number their rows from the start. Then a table made for train would fit the others by chance."""
+    train = paths["train"]
+    if role_of(train) == "train" and case.train[key].is_unique:
+        for split in (split for split, path in paths.items() if split != "train" and path.name == train.name):
+            if set(getattr(case, split).get(key, ())) & set(case.train[key]):
+                raise InputError(f"the {split} file has no such table of its own, and repeats train's {key}")
+
+
+def _possible_keys(case: Case) -> list[str]:
+    """A label is none: looking up the name of its class would give the answer away."""
+    labels: list[str] = []
+    with suppress(InputError):  # They may be in a side table themselves.
+        trial = replace(case, decisions=[])
+        labels, _ = find_label_columns(trial, find_ids(trial))
+    return [column for column in case.train if column not in labels and not case.looks[column].is_prose]
+
+
 def _shared_keys(case: Case) -> list[str]:
     """The columns that may name a text which several rows share."""
-    named = [column for column in case.train if column in case.test and not case.looks[column].is_prose]
-    return [column for column in named if _FEWEST_KEYS <= case.train[column].nunique() < len(case.train)]
+    in_both = [column for column in case.train if column in case.test and not case.looks[column].is_prose]
+    return [column for column in in_both if _FEWEST_KEYS <= case.train[column].nunique() < len(case.train)]
 
 
 def _lacks_text(case: Case) -> bool:
