@@ -28,6 +28,8 @@ from outfold.tasks import Values
 from outfold.tasks.heads import Softmax
 
 _WATCHED_SHARE = 0.2
+# A backbone's last digits depend on the batch. Trees learn from fewer, or they would split equal texts by that noise.
+_LEARNED_DECIMALS = 4
 _OF_THE_BACKBONE = {"backbone", "layer", "max_length", "keep", "int8"}
 
 
@@ -128,7 +130,7 @@ class LightGBM(Shallow):
             self.arrays = {"centre": analysis.mean_, "components": analysis.components_}
         weights = np.ones(len(items)) if training.weights is None else training.weights
         groups = np.array([row.siblings.group if row.siblings else place for place, row in enumerate(rows)])
-        for output in self._outputs(items):
+        for output in self._outputs(items, learning=True):
             values = labels[output.target]
             known = labelled(values)
             counted = _shuffled(known[weights[known] > 0], groups, training.seed)
@@ -168,16 +170,17 @@ class LightGBM(Shallow):
             outputs[name][:, column] = -np.logaddexp(0, -raw) if isinstance(self.targets[name].head, Softmax) else raw
         return {name: task.link(outputs[name]) for name, task in self.targets.items()}
 
-    def _outputs(self, items: Sequence[Any]) -> Iterator[Output]:
+    def _outputs(self, items: Sequence[Any], learning: bool = False) -> Iterator[Output]:
         rows = _own_rows(items)
         codes = [{value: code for code, value in enumerate(values)} for values in self.categories]
         coded = [[own.get(value, np.nan) for own, value in zip(codes, row.categories, strict=True)] for row in rows]
-        blocks = [np.array(coded, float), np.array([row.numbers for row in rows])]
+        exact, measured = [np.array(coded, float), np.array([row.numbers for row in rows])], []
         if self.settings.backbone:
             pooled = np.array([row.pooled for row in rows], float)
-            blocks.append((pooled - self.arrays["centre"]) @ self.arrays["components"].T)
+            measured.append((pooled - self.arrays["centre"]) @ self.arrays["components"].T)
         near = Neighbourhood([row.siblings for row in rows if row.siblings]) if self.settings.siblings else None
-        shared = np.hstack([*blocks, near.standing()] if near else blocks)
+        measured += [near.standing()] if near else []
+        shared = np.hstack([*exact, *(own.round(_LEARNED_DECIMALS) if learning else own for own in measured)])
         for name, task in self.targets.items():
             oofs = np.array([item.oofs[name] for item in items]) if self.settings.oofs else None
             for column in range(task.width):
