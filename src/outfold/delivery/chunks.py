@@ -44,7 +44,8 @@ def predict_members(
         chunks = _cut(rows, sizes, group[0].settings.read_together_by())
         with nullcontext(cache) if cache and len(chunks) == 1 else tempfile.TemporaryDirectory(dir=cache) as folder:
             predictions |= _predict_group(group, folders, rows, chunks, Path(folder), predictions)
-        gc.collect()  # This group's weights must be gone before the next group's arrive.
+        if group[0].settings.backbones():
+            gc.collect()  # This group's weights must be gone before the next group's arrive.
     return predictions
 
 

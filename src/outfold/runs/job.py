@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from pyarrow.parquet import ParquetFile
 
 from outfold.backbones.hub import digest_checkpoint
 from outfold.console import note
@@ -68,8 +68,8 @@ class Job:
     def read(self, root: Path, name: str) -> Values | None:
         """One of its predictions, or None if the file is missing or damaged."""
         try:
-            table = pd.read_parquet(self.output(root, name), page_checksum_verification=True)
-            return store.from_frame(table, self.factory.targets)
+            with ParquetFile(self.output(root, name), page_checksum_verification=True) as file:
+                return store.from_frame(file.read().to_pandas(), self.factory.targets)
         except (OSError, ValueError, KeyError, OutfoldError):
             return None
 
