@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "0" if os.environ.get("OUTFOLD_DATA") else "1"
@@ -10,6 +11,14 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every garbage collection walks all the objects that the libraries have made.
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
@@ -55,4 +64,5 @@ def untried(monkeypatch):
 def undrawn(request, monkeypatch):
     """Drawing the report's figures takes a quarter of a small run, so only tests marked `draws` do it."""
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr("outfold.analysis.figures._image", lambda figure: "")
+        for figure in ("target", "length", "loss", "leaderboard"):
+            monkeypatch.setattr(f"outfold.analysis.figures.{figure}_figure", lambda *_: "")

@@ -58,7 +58,7 @@ def kaggle(tmp_path_factory):
     return tmp_path_factory.mktemp("kaggle")
 
 
-def test_the_notebook_predicts_a_hidden_file_100_times_the_placeholder(project, checkpoint, kaggle):
+def test_the_notebook_predicts_a_hidden_file_100_times_the_placeholder(project, checkpoint, kaggle, untried):
     (project.root / "rules.py").write_text(RULES)
     head = HEAD.replace('metric = "rmse"', 'metric = "rules:error"\npostprocess = "rules:centre"')
     net = member("net", model="encoder", backbone=checkpoint(), layers=[2, 3], lr=2e-3, epochs=1)

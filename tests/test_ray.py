@@ -39,29 +39,24 @@ def cluster(tmp_path_factory):
         yield address, nodes, environment
 
 
-def test_two_nodes_survive_a_killed_worker_and_equal_a_local_run(project, checkpoint, cluster):
-    address, nodes, environment = cluster
+def test_two_nodes_survive_a_killed_worker_and_equal_a_local_run(project, cluster):
+    address, _, environment = cluster
     shutil.copy(Path(__file__).with_name("custom_models.py"), project.root)
-    encoder = member("net", model="encoder", backbone=checkpoint(), layers=[1, 3], epochs=1, lr=1e-3, seeds=[0, 1])
-    project.configure(member("mine", model="custom_models:Neighbours", fault="death", notes=project.root) + encoder)
+    project.configure(member("mine", model="custom_models:Neighbours", fault="death", notes=project.root))
     remote = project.start("train", "--ray", address, env=environment)
     log = remote.communicate()[1]
     assert remote.returncode == 0, log
     assert "died; trying again" in log
     assert "leaked" not in log
-    assert not (project.root / "models/.cache/states").exists()
-    assert [len(list(node.glob("states/*.npy"))) for node in nodes.iterdir()] == [3, 3]
-    assert len(list(nodes.glob("*/files/*/model.safetensors"))) == 2
-    on_ray = {name: predictions(project.oof(name)) for name in ("mine", "net")}
+    on_ray = predictions(project.oof("mine"))
     for path in (project.root / "oof", *project.root.glob("models/toy/*/fold[01]*")):
         shutil.rmtree(path)
-    assert "4 of 6" in project.run("train").out
-    for name, expected in on_ray.items():
-        np.testing.assert_allclose(predictions(project.oof(name)), expected, atol=1e-5)
+    assert "2 of 3" in project.run("train").out
+    np.testing.assert_allclose(predictions(project.oof("mine")), on_ray, atol=1e-5)
 
 
 def test_members_that_build_on_others_equal_a_local_run(project, checkpoint, cluster):
-    address, _, environment = cluster
+    address, nodes, environment = cluster
     project.save("more.csv", reviews(30, 3))
     members = {
         "second": {"like": "first", "start_from": "first", "extra_data": "more.csv"},
@@ -73,7 +68,11 @@ def test_members_that_build_on_others_equal_a_local_run(project, checkpoint, clu
     remote = project.start("train", "--ray", address, env=environment)
     log = remote.communicate()[1]
     assert remote.returncode == 0, log
+    assert "leaked" not in log
     assert not (project.root / "models/.cache/states").exists()
+    # Each node gets the backbone, and caches train, dev, test and the extra rows once.
+    assert all(any(node.glob("files/*/model.safetensors")) for node in nodes.iterdir())
+    assert [len(list(node.glob("states/*.npy"))) for node in nodes.iterdir()] == [4, 4]
     on_ray = {name: predictions(project.oof(name)) for name in members}
     for folder in ("oof", "models"):
         shutil.rmtree(project.root / folder)
