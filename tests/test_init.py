@@ -133,6 +133,13 @@ def test_tags_in_lists_go_with_the_words_and_not_with_a_list_of_flags():
     assert (tables["text"], kinds(tables)) == ("tokens", {"labels": ("tags", "entity_f1")})
 
 
+@pytest.mark.parametrize(("size", "group"), [(3, "query_id"), (6, "query")])
+def test_a_query_with_many_rows_is_the_group_in_place_of_its_id(size, group):
+    number = np.arange(COUNT) // size
+    rows = ROWS.assign(query_id=number, query=ROWS["other"].to_numpy()[number])
+    assert infer(case_of(["id", "query_id", "query", "text"], ["liked"], rows=rows))["folds"]["group"] == group
+
+
 def run_download(project, source, *options):
     result = project.call("run", source, "--members", "tfidf", "--workdir", project.root / "work", *options)
     assert result.code == 0, result.err

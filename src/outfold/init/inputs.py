@@ -9,6 +9,7 @@ from outfold.data.text import words
 from outfold.init import evidence
 from outfold.init.case import Case
 from outfold.init.columns import as_numbers, is_blank, is_named_like_an_id, is_named_like_folds, some_of
+from outfold.init.recipes import FEWEST_SIBLINGS
 from outfold.init.roles import is_withheld
 
 _MOST_TRIED = 10  # Columns, for each of the two questions.
@@ -138,9 +139,17 @@ def choose_group(case: Case, main: str, texts: list[str], columns: list[str], si
         reason = f"nothing shows that test holds out {tried}" if tried else "no column ties rows together"
         case.decide("group", "none", reason)
         return None
-    _, column, reason = max(found, key=lambda entry: (entry[0], entry[1] not in texts))
+    _, column, reason = max(
+        found, key=lambda entry: (entry[0], _has_siblings(case, entry[1], texts), entry[1] not in texts)
+    )
     case.decide("group", column, reason)
     return column
+
+
+def _has_siblings(case: Case, column: str, texts: list[str]) -> bool:
+    """A query makes the same groups as its id does, but only the text lets trees compare its rows."""
+    sizes = case.train.groupby(column)[column].transform("size")
+    return column in texts and len(texts) > 1 and sizes.median() >= FEWEST_SIBLINGS
 
 
 def _repeats(cells: pd.Series) -> bool:
