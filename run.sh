@@ -42,7 +42,8 @@ fi
 if [[ ${1:-} == test-oldest ]]; then
     cd "$here"
     oldest=.venv/oldest
-    make_environment "$oldest" "$(sed -n 's/^requires-python = ">=\(.*\)"$/\1/p' pyproject.toml)"
+    version=$(sed -n 's/^requires-python = ">=\(.*\)"$/\1/p' pyproject.toml)
+    PYTHON=${PYTHON:-python$version} make_environment "$oldest" "$version"  # The old libraries have no builds for a new one.
     sed -n 's/^    "\(.*\)>=\(.*\)",$/\1==\2.*/p' pyproject.toml > "$oldest/floors.txt"
     extras=cleaning,bilstm,ray,decoder,lightgbm,test  # simpletransformers needs newer versions.
     "$oldest/bin/pip" install --quiet --constraint "$oldest/floors.txt" --editable ".[$extras]"
