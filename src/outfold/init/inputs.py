@@ -11,6 +11,7 @@ from outfold.init.case import Case
 from outfold.init.columns import as_numbers, is_blank, is_named_like_an_id, is_named_like_folds, some_of
 from outfold.init.recipes import FEWEST_SIBLINGS
 from outfold.init.roles import is_withheld
+from outfold.init.traits import usual_group_size
 
 _MOST_TRIED = 10  # Columns, for each of the two questions.
 _SURE = 2.5  # Standard errors.
@@ -148,8 +149,7 @@ def choose_group(case: Case, main: str, texts: list[str], columns: list[str], si
 
 def _has_siblings(case: Case, column: str, texts: list[str]) -> bool:
     """A query makes the same groups as its id does, but only the text lets trees compare its rows."""
-    sizes = case.train.groupby(column)[column].transform("size")
-    return column in texts and len(texts) > 1 and sizes.median() >= FEWEST_SIBLINGS
+    return column in texts and len(texts) > 1 and usual_group_size(case.train[column]) >= FEWEST_SIBLINGS
 
 
 def _repeats(cells: pd.Series) -> bool:

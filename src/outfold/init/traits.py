@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from outfold.config import Competition
 from outfold.data.dataset import Dataset
@@ -22,8 +23,13 @@ def siblings_column(competition: Competition, data: Dataset) -> str | None:
     if not (column and is_of_a_pair and competition.folds.keeps_together(column)):
         return None
     files = [rows for rows in data.splits.values() if rows is data.train or len(rows) >= _FEWEST_TELLING_ROWS]
-    sizes = [rows.inputs.groupby(column)[column].transform("size").median() for rows in files]
+    sizes = [usual_group_size(rows.inputs[column]) for rows in files]
     return column if min(sizes) >= max(recipes.FEWEST_SIBLINGS, max(sizes) / 2) else None
+
+
+def usual_group_size(cells: pd.Series) -> float:
+    """How many rows have the median row's value."""
+    return float(cells.groupby(cells).transform("size").median())
 
 
 def _some_texts(data: Dataset) -> list[Text]:
