@@ -70,15 +70,15 @@ def test_members_that_build_on_others_equal_a_local_run(project, checkpoint, clu
     assert remote.returncode == 0, log
     assert "leaked" not in log
     assert not (project.root / "models/.cache/states").exists()
-    # Each node gets the backbone, and caches train, dev, test and the extra rows once.
-    assert all(any(node.glob("files/*/model.safetensors")) for node in nodes.iterdir())
+    # One node gets the backbone to train further. Each gets the result, and caches train, dev, test and more.csv once.
+    assert sorted(len(list(node.glob("files/*/model.safetensors"))) for node in nodes.iterdir()) == [1, 2]
     assert [len(list(node.glob("states/*.npy"))) for node in nodes.iterdir()] == [4, 4]
     on_ray = {name: predictions(project.oof(name)) for name in members}
     for folder in ("oof", "models"):
         shutil.rmtree(project.root / folder)
     project.run("train")
     for name, expected in on_ray.items():
-        np.testing.assert_allclose(predictions(project.oof(name)), expected, atol=1e-4)
+        np.testing.assert_allclose(predictions(project.oof(name)), expected, atol=1e-5 if name == "first" else 1e-4)
 
 
 def test_a_local_cluster_goes_on_from_a_local_run(project):
