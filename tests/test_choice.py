@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from outfold.backbones.packing import Packed
 from outfold.data.text import Text
 from outfold.members.base import Context, Training
 from outfold.members.choice.encoder import ChoiceEncoder
@@ -90,7 +91,13 @@ def test_measures_are_finite_and_ignore_the_order_of_options(options, question):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"pooling": "query", "layers": (1, 2)}, {"pooling": "mean", "share_context": True}]
+    "settings",
+    [
+        {},
+        {"pooling": "query", "layers": (1, 2)},
+        {"pooling": "mean", "share_context": True},
+        {"pooling": "query", "share_context": True, "kind": "deberta-v3"},
+    ],
 )
 def test_an_options_chance_depends_on_neither_its_place_nor_its_batch(encoder, settings):
     model = encoder(**settings)
@@ -99,6 +106,23 @@ def test_an_options_chance_depends_on_neither_its_place_nor_its_batch(encoder, s
     assert np.ptp(together[1, :3]) > 1e-3
     mirrored = [chances(model, [text._replace(options=text.options[::-1])])[0, ::-1] for text in QUESTIONS]
     np.testing.assert_allclose(mirrored, together, atol=5e-4)
+
+
+@pytest.mark.parametrize("kind", ["bert", "deberta-v3", "modernbert"])
+def test_in_a_shared_context_each_query_reads_the_context_and_its_own_option(encoder, kind):
+    model = encoder(kind, pooling="query", share_context=True, layers=(1, 2))
+    (question,) = model.prepare(QUESTIONS[1:])
+    tokens = question.passages[0].tokens
+    states = tokens.states.float()
+
+    def summaries(changed_branch=None):
+        chosen = torch.from_numpy(tokens.branches == changed_branch).to(states.device)
+        with torch.no_grad():
+            changed = torch.where(chosen[:, None], states.flip(1), states).to(hardware().device)
+            return model.network.stack.summarise(Packed([tokens], hardware().device), changed)
+
+    for branch, expected in [(0, [True, True, True]), (1, [True, False, False]), (3, [False, False, True])]:
+        assert ((summaries(branch) - summaries()).abs().amax(1) > 1e-6).tolist() == expected
 
 
 @pytest.mark.parametrize(

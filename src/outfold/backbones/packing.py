@@ -74,13 +74,17 @@ class Packed:
         return (positions[:, :, None] - positions[:, None, :])[:, None]
 
     @cached_property
+    def branches(self) -> Tensor:
+        """Each token's branch, as (rows, width). Padding has the trunk's 0."""
+        return self.pad(self._join([item.branches for item in self.items]))
+
+    @cached_property
     def visible(self) -> Tensor:
         """Which keys each query may see, as (rows, 1, 1 or width, width)."""
         visible = self.real[:, None, None, :]
         if not self.branched:
             return visible
-        branches = self.pad(self._join([item.branches for item in self.items]))
-        query, key = branches[:, None, :, None], branches[:, None, None, :]
+        query, key = self.branches[:, None, :, None], self.branches[:, None, None, :]
         return visible & ((key == 0) | (query == 0) | (key == query))
 
     def seen_from(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -71,7 +71,7 @@ class Stack(nn.Module):
         return self.normalise(self(batch, states)).index_select(0, tokens)
 
     def summarise(self, batch: Packed, states: Tensor) -> Tensor:
-        """`query` pooling: one normalised state for each row, as (rows, width)."""
+        """`query` pooling: one normalised state for each row, or for each branch where the rows have any."""
         if self.causal:
             return self.class_states(batch, states, self.class_tokens(batch))
         return batch.mean(batch.pad(self.normalise(self(batch, states))))

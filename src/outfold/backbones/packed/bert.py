@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from outfold.backbones.packed.attention import additive, attend, attend_from_one, product_dtype, split_heads
 from outfold.backbones.packed.stack import Block, PackedStack
+from outfold.backbones.packed.summaries import summaries_of
 from outfold.backbones.packing import Packed
 
 
@@ -42,8 +43,9 @@ class BertBlock(Block):
         return self.norm(states + self.drop(self.down(self.activation(self.up(states)))))
 
     def summarise(self, batch: Packed, states: Tensor) -> Tensor:
-        padded = batch.pad(states.to(product_dtype(states)))  # (rows, width, hidden)
-        token, mask = batch.mean(padded), additive(batch.visible, states)
+        summaries = summaries_of(batch)
+        padded = summaries.pad(states.to(product_dtype(states)))  # (summaries, width, hidden)
+        token, mask = summaries.mean(padded), additive(summaries.visible, states)
         return self.finish(token, attend_from_one(self.qkv, self.heads, self.scale, token, padded, mask))
 
     def class_states(self, batch: Packed, states: Tensor, shared: Any, tokens: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from outfold.backbones.packed.attention import additive, attend, attend_from_one, product_dtype, split_heads
 from outfold.backbones.packed.stack import Block, PackedStack
+from outfold.backbones.packed.summaries import summaries_of
 from outfold.backbones.packing import Packed
 
 
@@ -43,9 +44,10 @@ class ModernBlock(Block):
     def summarise(self, batch: Packed, states: Tensor) -> Tensor:
         # A few tokens have states a hundred times the size of the rest, so each counts by the inverse of its size.
         shares = states.detach().norm(dim=-1, keepdim=True).clamp(min=1e-6).reciprocal()  # (tokens, 1)
-        token = batch.pad(states * shares).sum(1) / batch.pad(shares).sum(1)  # (rows, hidden)
-        padded = batch.pad(self.attention_norm(states).to(product_dtype(states)))  # (rows, width, hidden)
-        query, mask = self.attention_norm(token), additive(batch.visible, states)
+        summaries = summaries_of(batch)
+        token = summaries.mean(summaries.pad(states * shares)) / summaries.mean(summaries.pad(shares))
+        padded = summaries.pad(self.attention_norm(states).to(product_dtype(states)))  # (summaries, width, hidden)
+        query, mask = self.attention_norm(token), additive(summaries.visible, states)
         return self.finish(token, attend_from_one(self.qkv, self.heads, self.scale, query, padded, mask))
 
 

@@ -28,7 +28,7 @@ class Block(nn.Module):
         raise NotImplementedError
 
     def summarise(self, batch: Packed, states: Tensor) -> Tensor:
-        """The output for one more token in each row: the mean one. It has no position, and attends by content."""
+        """The output for the mean token of each row, or of each branch. It has no position, and attends by content."""
         raise NotImplementedError
 
     def after_attention(self, states: Tensor, attended: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The settings of the members for multiple choice. Reading them needs no torch."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import (
     Field,
@@ -11,7 +11,6 @@ from pydantic import (
     SerializerFunctionWrapHandler,
     model_serializer,
 )
-from pydantic import model_validator as validator
 
 from outfold.config import Member
 from outfold.members.pretrained import FineTunedSettings, Int8Settings
@@ -55,12 +54,6 @@ class ChoiceEncoderSettings(ReaderSettings, FineTunedSettings):
     nli_head: bool = True
     batch_size: PositiveInt = 16
     head_lr: PositiveFloat = 1e-4
-
-    @validator(mode="after")
-    def _each_option_has_a_state(self) -> Self:
-        if self.share_context and self.pooling == "query":
-            raise ValueError("pooling = 'query' gives all options of a shared context one state; choose cls or mean")
-        return self
 
     @model_serializer(mode="wrap")
     def _as_hashed(self, dump: SerializerFunctionWrapHandler, asked: SerializationInfo) -> dict[str, Any]:
