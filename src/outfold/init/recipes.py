@@ -46,7 +46,9 @@ _PAIR = _QUICK | {"pooling": "cls", "epochs": 2}
 _PAIR_STRONG = _PAIR | {"adversarial": 0.01}
 # All options follow one copy of the context, which saves a third of the tokens or more.
 _SHARED = {"share_context": True}
-_OPTION = [_SHARED | {"count": 1, "lr": 4e-4, "head_lr": 3e-4, "epochs": epochs} for epochs in (2, 1)]
+# Below the top, an option's own tokens know more than its class token does.
+_OPTION_LAYER: dict[str, Any] = _SHARED | {"count": 1, "pooling": "query", "lr": 4e-4, "head_lr": 3e-4}
+_OPTION = [_OPTION_LAYER | {"epochs": epochs} for epochs in (2, 1)]
 
 
 def _several(*sizes: tuple[int, float]) -> list[dict[str, Any]]:
@@ -126,7 +128,7 @@ _BRIEF_ON_ROWS = [*_ONE_LAYER, {**_QUICK, "epochs": 0.5}]
 _BRIEF = {
     "row": _BRIEF_ON_ROWS,
     "pair": _BRIEF_ON_ROWS,
-    "option": [*_OPTION, {**_OPTION[0], "epochs": 0.5}],
+    "option": [*_OPTION, _OPTION_LAYER | {"epochs": 0.5}],
     "token": _several((1, 0.25)),
     "span": _several((2, 0.5), (1, 0.25)),
 }

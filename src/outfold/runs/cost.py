@@ -211,8 +211,11 @@ def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: 
     flops, weights = _layer_flops(shape, length, machine), 12 * shape.width**2 * layers
     # With these poolings the last layer computes one token, and only reads the others.
     one_token = work.unit != "token" and settings.get("pooling") in ("query", "cls")
-    # In a shared context it makes every token's key and value, which is a sixth of a layer.
-    in_last = tokens / 6 if settings.get("share_context") else work.sequences_per_row
+    in_last, read_in_last = work.sequences_per_row, tokens
+    if settings.get("share_context") and settings.get("pooling") == "cls":
+        in_last = tokens / 6  # It makes every token's key and value, which is a sixth of a layer.
+    elif settings.get("share_context"):
+        read_in_last *= work.sequences_per_row  # Each option's query goes over the whole row.
     row_flops = flops * (tokens * (layers - 1) + in_last if one_token else tokens * layers)
     forward = row_flops / _TRAINING.speed(machine)
     passes = 2 if settings.get("adversarial") else 1
@@ -224,7 +227,7 @@ def _trained_jobs(settings: dict[str, Any], layers: int, work: Workload, shape: 
     else:
         step = _STEP_PER_WEIGHT * max(weights, _FEWEST_WEIGHTS) / plain_cores
     if one_token and not machine.is_gpu:
-        forward += tokens * shape.width * _POOLING_PER_STATE / 3 / plain_cores
+        forward += read_in_last * shape.width * _POOLING_PER_STATE / 3 / plain_cores
         step += 3 * passes * _READING_WEIGHTS * flops / machine.flops
     predicted = work.train_rows + work.folds * work.other_rows
     seconds = forward * (3 * passes * rows + predicted) + step * rows / batch + work.folds
