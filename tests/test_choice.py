@@ -125,6 +125,15 @@ def test_in_a_shared_context_each_query_reads_the_context_and_its_own_option(enc
         assert ((summaries(branch) - summaries()).abs().amax(1) > 1e-6).tolist() == expected
 
 
+@pytest.mark.parametrize("kind", ["deberta-v3", "modernbert"])
+def test_the_queries_of_a_shared_context_give_the_same_chances_in_bf16(encoder, precision, kind):
+    expected = chances(encoder(kind, pooling="query", share_context=True), QUESTIONS)
+    precision("bfloat16")
+    np.testing.assert_allclose(
+        chances(encoder(kind, pooling="query", share_context=True), QUESTIONS), expected, atol=0.01
+    )
+
+
 @pytest.mark.parametrize(
     ("keep", "expected"),
     [
