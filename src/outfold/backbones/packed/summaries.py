@@ -26,12 +26,11 @@ class BranchSummaries(RowSummaries):
     """One token for each branch. It starts as the mean of the branch's tokens, and sees those and the trunk's."""
 
     def __init__(self, batch: Packed) -> None:
-        counts = [np.max(item.branches) for item in batch.items]
-        self.batch, self.rows = batch, batch.tensor(np.repeat(np.arange(batch.rows), counts))  # (summaries,)
-        numbers = batch.tensor(np.concatenate([np.arange(1, count + 1) for count in counts]))
-        branches = batch.branches[self.rows]  # (summaries, width)
-        self.own = branches == numbers[:, None]
-        self.visible = (self.own | ((branches == 0) & batch.real[self.rows]))[:, None, None, :]
+        branches = np.concatenate([np.asarray(item.branches) for item in batch.items])  # (tokens,)
+        firsts = np.flatnonzero(np.diff(branches, prepend=0) > 0)  # Where each branch begins.
+        self.batch = batch
+        self.rows, self.visible = batch.seen_from(batch.tensor(firsts), batch.visible)
+        self.own = batch.branches[self.rows] == batch.tensor(branches[firsts])[:, None]  # (summaries, width)
 
     def pad(self, packed: Tensor) -> Tensor:
         return self.batch.pad(packed).index_select(0, self.rows)
