@@ -15,7 +15,7 @@ from helpers import HEAD, LINEAR, member
 from huggingface_hub.errors import GatedRepoError
 
 import outfold
-from outfold import files
+from outfold import config, files
 from outfold.backbones import hub
 from outfold.errors import InputError
 from outfold.runs.cluster import share
@@ -232,6 +232,15 @@ def test_a_users_class_stored_by_0_2_0_opens_whole(project):
     assert not (project.root / "oof/toy/history").exists()
     (project.root / "word_list.py").write_text('GOOD = {"great"}\n')
     assert "2 of 2" in project.run("train").out
+
+
+def test_a_released_built_in_member_keeps_its_settings():
+    """With other settings under its name, the OOFs that users stored would turn stale. A new recipe gets a new name."""
+    members = {name: config.load(config.find(name)).members for name in config.built_in_names()}
+    for line in (Path(__file__).parent / "stored/built_in_members.jsonl").read_text().splitlines():
+        released = json.loads(line)
+        today = members[released["competition"]][released["member"]]
+        assert today.model_dump(mode="json", exclude_defaults=True) == released["settings"], released["member"]
 
 
 def test_a_backbones_hash_ignores_stray_files_and_old_jobs_keep_their_names(checkpoint, tmp_path):
