@@ -46,7 +46,7 @@ def attach_states(items: Sequence[Tokens], backbone: Backbone, layer: int, folde
                     _hand_out(_map(below), shard)
                     start = lower
                     break
-        np.save(path, torch.cat(infer(partial(run, start), shard, "shard")).numpy())
+        np.save(path, torch.cat(infer(partial(run, start), shard, f"the next {len(shard):,} rows")).numpy())
 
     with progress(f"caching {layer} layers", sum(map(len, items))) as advance:
         # In any order, so that the workers on one machine do not queue for the same shard.
