@@ -53,5 +53,6 @@ def attend_from_one(
     folded = (query.transpose(0, 1) @ to_key).transpose(0, 1)  # (rows, heads, hidden)
     scores = (padded @ folded.mT).mT + mask[:, 0]  # (rows, heads, width)
     mixed = (scores + bias(query) if bias else scores).softmax(-1) @ padded  # (rows, heads, hidden)
-    values = to_value @ mixed.transpose(0, 1).contiguous().mT  # (heads, size, rows)
-    return values.flatten(0, 1).T.contiguous() + value_bias  # (rows, hidden)
+    # In this order the gradient of `mixed` comes back in a layout that the products above take without a copy.
+    values = mixed.transpose(0, 1) @ to_value.mT  # (heads, rows, size)
+    return values.transpose(0, 1).flatten(1) + value_bias  # (rows, hidden)
